@@ -1,0 +1,3 @@
+from modekit.cli import main
+
+main()

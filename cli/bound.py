@@ -1,0 +1,159 @@
+"""`modekit bound`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, BadParameter, Exit, Option
+
+from modekit.cli.deploy import Device, is_onnx
+from modekit.cli.show import Json, percent, print_json, say, table
+from modekit.cli.training import MovedData
+
+if TYPE_CHECKING:
+    from modekit.theory import Diagnosis
+    from modekit.theory.results import SourceDistance
+
+_ALARM = 3
+
+
+def bound(
+    model: Annotated[
+        Path | None, Argument(metavar="[RUN|MODEL.onnx]", help="[default: the newest run]")
+    ] = None,
+    target: Annotated[
+        str | None, Option(metavar="DOMAIN|FOLDER", help="The site. [default: the run's target]")
+    ] = None,
+    baseline: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Compare with these, not with the sources.")
+    ] = None,
+    fail_on: Annotated[
+        Literal["shifted", "far"] | None, Option(help="Exit with 3 at this verdict or worse.")
+    ] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a report.")] = None,
+    data: MovedData = None,
+    samples: Annotated[
+        int | None, Option(help="Styles in a distance. [default: 300; MODE-A 128]")
+    ] = None,
+    network_samples: Annotated[int, Option(help="Images for the risks and slopes.")] = 128,
+    b0: Annotated[float, Option(help="Assumed for epsilon.")] = 1.0,
+    b1: Annotated[float, Option(help="Assumed for epsilon.")] = 1.0,
+    loss_cap: Annotated[float, Option(help="Assumed for epsilon: the largest loss.")] = 10.0,
+    diameter: Annotated[float, Option(help="Assumed for epsilon: of the weights' space.")] = 1.0,
+    weight_lipschitz: Annotated[
+        float, Option(help="Assumed for epsilon: the loss's slope in the weights.")
+    ] = 1.0,
+    confidence: Annotated[float, Option(help="The probability with which epsilon holds.")] = 0.95,
+    device: Device = "auto",
+    seed: Annotated[int, Option(min=0)] = 0,
+    json: Json = False,
+) -> None:
+    """Say how far a site is, and estimate Theorem 2's terms."""
+    from modekit import theory
+    from modekit.core.files import check_output
+
+    if report:
+        check_output(report)
+    constants = theory.Constants(b0, b1, loss_cap, diameter, weight_lipschitz, confidence)
+    if model and is_onnx(model):
+        from modekit.infer import Predictor
+
+        if target is None:
+            raise BadParameter("an ONNX file needs a folder of images.", param_hint="--target")
+        predictor = Predictor(model, device=device)
+        result = theory.diagnose(predictor, target, baseline=baseline, seed=seed)
+    else:
+        from modekit.theory import from_run
+
+        result = from_run.bound(
+            model,
+            target=target,
+            baseline=baseline,
+            data=data,
+            samples=samples,
+            network_samples=network_samples,
+            constants=constants,
+            device=device,
+            seed=seed,
+        )
+    if report:
+        theory.write_report(result, report)
+    print_json(result) if json else show_diagnosis(result)
+    if report and not json:
+        say(f"\nWrote {report}")
+    if fail_on and result.verdict in (fail_on, "far"):
+        raise Exit(_ALARM)
+
+
+def show_diagnosis(d: "Diagnosis") -> None:
+    low, high = d.accuracy_range
+    say(f"{d.target} is {d.verdict}. {d.reason}")
+    say(
+        f"Estimated accuracy: {d.estimated_accuracy:.0%}, likely {low:.0%} to {high:.0%} "
+        "(a heuristic, without labels)"
+    )
+    if d.check:
+        low, high = d.check.interval
+        say(
+            f"Check, on {d.check.images} labelled images: accuracy {percent(d.check.accuracy)} "
+            f"({low:.0%} to {high:.0%}), cross-entropy {d.check.risk:.3g}"
+        )
+    for note in d.notes:
+        say(f"Note: {note}")
+    _show_distances("signatures", d.signatures)
+    if d.terms:
+        _show_distances(f"whole styles ({d.style})", d.sources)
+        _show_terms(d)
+
+
+def _show_distances(kind: str, distances: "dict[str, SourceDistance]") -> None:
+    from modekit.theory.report import number
+
+    say(f"\nWasserstein-1 between {kind}, {next(iter(distances.values())).size} a side")
+    rows = [
+        [
+            name,
+            f"{found.weight:.2f}",
+            number(found.distance),
+            " to ".join(map(number, found.interval)),
+            *map(number, (found.floor, found.target_floor, found.excess)),
+        ]
+        for name, found in distances.items()
+    ]
+    table(["to", "weight", "W", "95% of draws", "its floor", "target's floor", "excess"], rows)
+
+
+def _show_terms(d: "Diagnosis") -> None:
+    from modekit.theory.report import number
+
+    assert d.explored and d.terms and d.risks and d.lipschitz_estimates and d.epsilon_parts
+    explored, slopes, parts = d.explored, d.lipschitz_estimates, d.epsilon_parts
+    alpha = (
+        f"{a:.2f} {s}" for a, s in zip(explored.alpha, explored.slots, strict=True) if a > 0.005
+    )
+    floor = f"floor {number(explored.control_floor)}"
+    rows = [
+        ("W to the styles before the search", explored.unexplored, ""),
+        ("W to the explored styles", explored.distance, f"{explored.size} a side"),
+        ("  the target's floor at that size", explored.floor, ""),
+        ("W to the nearest mixture", explored.min_distance, " + ".join(alpha)),
+        (f"  the same for held-out {explored.control_source}", explored.control, floor),
+        ("Lipschitz estimate", d.lipschitz, f"largest secant {number(slopes.secant)}"),
+        ("Risk on the sources", d.risk, f"beta {d.beta:g}, clean {number(d.risks.clean)}"),
+        ("Source term", d.terms.source, ""),
+        ("Exploration term", d.terms.exploration, ""),
+        ("Bound on the target's risk (Eq. 52)", d.bound, "vacuous" if d.vacuous else "not vacuous"),
+        ("  the loss of a uniform guess", d.uniform_guess_risk, ""),
+        ("  with the secant alone", d.secant_total, "a heuristic"),
+        ("Epsilon (Corollary 1)", d.terms.epsilon, "beside the bound, not in it"),
+        *((f"  {name.replace('_', ' ')}", value, "") for name, value in vars(parts).items()),
+    ]
+    say()
+    shown = [[name, number(value), note] for name, value, note in rows if value is not None]
+    table(["Theorem 2", "", ""], shown, left=3)
+    say("\nAssumed: " + ", ".join(f"{name} {value:g}" for name, value in vars(d.constants).items()))
+    for assumption in d.assumptions or ():
+        say(assumption)
+    say(
+        f"A test of the first: shuffling the sources' styles takes their risk from "
+        f"{number(d.risks.clean)} to {number(d.risks.shuffled)}."
+    )

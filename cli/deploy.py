@@ -1,0 +1,159 @@
+"""`modekit export`, `predict` and `evaluate`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from modekit.cli.show import Json, percent, print_json, say, table
+from modekit.cli.training import MovedData, RunFolder
+
+if TYPE_CHECKING:
+    from modekit.core import Evaluation, Model
+    from modekit.infer import Failure
+
+Device = Annotated[Literal["auto", "cpu", "cuda", "tensorrt"], Option(help="Where the model runs.")]
+
+_MISTAKES_SHOWN = 10
+
+
+def is_onnx(model: Path | None) -> bool:
+    return model is not None and (model.is_file() or model.suffix.lower() == ".onnx")
+
+
+def export(
+    run: RunFolder = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE.onnx", help="[default: model.onnx in the run]")
+    ] = None,
+    precision: Annotated[
+        Literal["fp32", "fp16", "int8"], Option(help="fp16 is for GPUs, and int8 for CPUs.")
+    ] = "fp32",
+    tolerance: Annotated[
+        float, Option(help="The accuracy that may be lost, as a fraction.")
+    ] = 0.01,
+    data: MovedData = None,
+    json: Json = False,
+) -> None:
+    """Write a run as one verified ONNX file."""
+    from modekit import export as exporting
+
+    result = exporting.export(run, out=out, precision=precision, tolerance=tolerance, data=data)
+    if json:
+        return print_json(result)
+    kind = "drawn" if result.accuracy is None else "validation"
+    say(f"Wrote {result.path} ({result.precision}, {result.bytes / 1e6:.1f} MB)")
+    say(
+        f"On {result.images} {kind} images it gives the run's label for "
+        f"{percent(result.agreement)}, and probabilities within "
+        f"{result.max_probability_difference:.2g}"
+    )
+    if result.accuracy is not None:
+        say(
+            f"Accuracy: {percent(result.accuracy)}; the run's: {percent(result.reference_accuracy)}"
+        )
+
+
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL.onnx")],
+    paths: Annotated[
+        list[str],
+        Argument(metavar="PATH...", help="Files, folders, patterns, or - for a list on stdin."),
+    ],
+    out: Annotated[
+        Path | None, Option(metavar="FILE.csv|.jsonl", help="[default: standard output]")
+    ] = None,
+    format: Annotated[Literal["csv", "jsonl"] | None, Option(help="[default: by --out]")] = None,
+    top_k: Annotated[int, Option(help="Labels for each image.")] = 1,
+    probabilities: Annotated[bool, Option("--probabilities", help="Of all classes.")] = False,
+    min_confidence: Annotated[float | None, Option(help="Mark those below as uncertain.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Keep the rows that --out has.")] = False,
+    device: Device = "auto",
+    batch_size: Annotated[int | None, Option(help="[default: 8 on a CPU, 64 on a GPU]")] = None,
+    json: Json = False,
+) -> None:
+    """Label images with an ONNX file."""
+    from modekit import infer
+
+    result = infer.predict(
+        model,
+        paths,
+        out=out or (None if json else sys.stdout),
+        format=format,
+        top_k=top_k,
+        probabilities=probabilities,
+        min_confidence=min_confidence,
+        resume=resume,
+        keep=json,
+        device=device,
+        batch_size=batch_size,
+    )
+    if json:
+        print_json(result)
+    elif out:
+        say(f"Wrote {result.images} predictions to {out}")
+    _exit_if_any(result.failures)
+
+
+def _exit_if_any(failures: "list[Failure]") -> None:
+    if failures:
+        print(f"Error: {len(failures)} of the images could not be read.", file=sys.stderr)
+        raise Exit(2)
+
+
+def evaluate(
+    model: Annotated[Path, Argument(metavar="RUN|MODEL.onnx")],
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="Labelled images, or a CSV table.")],
+    confusion: Annotated[
+        Path | None, Option(metavar="FILE.png", help="Draw the confusion matrix.")
+    ] = None,
+    mistakes: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="List the files that it got wrong.")
+    ] = None,
+    device: Device = "auto",
+    json: Json = False,
+) -> None:
+    """Score a run or an ONNX file on labelled images."""
+    from modekit import core
+
+    loaded: Model
+    if is_onnx(model):
+        from modekit.infer import Predictor
+
+        loaded = Predictor(model, device=device)
+    else:
+        from modekit.train import load_run
+
+        loaded = load_run(model, device=device)
+    result = core.evaluate(loaded, folder, confusion=confusion, mistakes=mistakes)
+    print_json(result) if json else _show(result)
+    _exit_if_any(result.failures)
+
+
+def _show(result: "Evaluation") -> None:
+    say(f"Accuracy: {percent(result.accuracy)} on {result.images} images")
+    say(f"Balanced accuracy: {percent(result.balanced_accuracy)}")
+    say(f"Calibration error: {percent(result.calibration_error)}\n")
+    if len(result.per_domain) > 1:
+        table(["domain", "accuracy"], [[n, percent(a)] for n, a in result.per_domain.items()])
+        say()
+    table(
+        ["class", "images", "precision", "recall"],
+        [
+            [n, s.images, percent(s.precision), percent(s.recall)]
+            for n, s in result.per_class.items()
+        ],
+    )
+    say()
+    table(
+        ["confidence from", "kept", "accuracy"],
+        [[row.min_confidence, percent(row.kept), percent(row.accuracy)] for row in result.coverage],
+    )
+    if worst := result.mistakes[:_MISTAKES_SHOWN]:
+        say(f"\nThe most confident of {len(result.mistakes)} mistakes (--mistakes lists all):")
+        table(
+            ["path", "label", "predicted", "confidence"],
+            [[m.path, m.label, m.predicted, percent(m.confidence)] for m in worst],
+            left=3,
+        )

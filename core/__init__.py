@@ -1,0 +1,21 @@
+"""What all parts of modekit agree on: images, data sets, model cards, scores and errors."""
+
+from modekit.core.card import Card
+from modekit.core.data.check import CheckResult, check
+from modekit.core.errors import InputError, ModekitError
+from modekit.core.evaluation import Evaluation, evaluate
+from modekit.core.images import Frame, load_image
+from modekit.core.model import Model
+
+__all__ = [
+    "Card",
+    "CheckResult",
+    "Evaluation",
+    "Frame",
+    "InputError",
+    "ModekitError",
+    "Model",
+    "check",
+    "evaluate",
+    "load_image",
+]

@@ -1,0 +1,96 @@
+"""The model card: all that travels with the weights, in a run and in an ONNX file."""
+
+import base64
+import json
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+
+from modekit.core.errors import InputError, explain
+from modekit.core.images import Fit, Frame
+
+FORMAT = 1
+METADATA_KEY = "modekit"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Packed(_Record):
+    """A two-dimensional array of little-endian numbers, as base64 text."""
+
+    dtype: str
+    rows: int
+    data: str
+
+    @classmethod
+    def of(cls, array: NDArray[Any], dtype: str) -> "Packed":
+        data = base64.b64encode(array.astype(dtype).tobytes()).decode()
+        return cls(dtype=dtype, rows=len(array), data=data)
+
+    def array(self) -> NDArray[Any]:
+        return np.frombuffer(base64.b64decode(self.data), self.dtype).reshape(self.rows, -1)
+
+
+class Validation(_Record):
+    """How the model did on one source's validation images.
+
+    For a sample of them it keeps the label and the likeliest classes with their probabilities,
+    from which an estimator of accuracy can be calibrated without the images.
+    """
+
+    images: int
+    accuracy: float
+    labels: Packed
+    top_classes: Packed
+    top_probabilities: Packed
+
+
+class Source(_Record):
+    """One domain that the model was trained on."""
+
+    images: int
+    weight: float
+    class_counts: dict[int, int]
+    signatures: Packed
+    validation: Validation | None = None
+
+
+class Card(_Record):
+    """What a model takes, what it returns, and what it has seen."""
+
+    format: int = FORMAT
+    classes: tuple[str, ...]
+    size: tuple[PositiveInt, PositiveInt]
+    fit: Fit
+    method: str
+    backbone: str
+    precision: str = "fp32"
+    temperature: float = 1.0
+    validation_accuracy: float | None = None
+    sources: dict[str, Source] = {}
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.size, self.fit)
+
+    @classmethod
+    def parse(cls, text: str, origin: object) -> "Card":
+        try:
+            document = json.loads(text)
+            check_format(document["format"], origin)
+            return cls.model_validate(document)
+        except (ValueError, KeyError, TypeError) as error:
+            cause = explain(error) if isinstance(error, ValidationError) else repr(error)
+            raise InputError(f"The model card of {origin} is damaged: {cause}.") from error
+
+
+def check_format(version: int, origin: object) -> None:
+    if version > FORMAT:
+        raise InputError(
+            f"{origin} has format {version}, and this modekit reads up to format {FORMAT}. "
+            "Install a newer modekit."
+        )

@@ -1,0 +1,55 @@
+"""Notes and progress bars. Both go to standard error, and leave standard output to results."""
+
+import logging
+import time
+from typing import TextIO
+
+from rich import progress
+from rich.console import Console
+
+log = logging.getLogger("modekit")
+stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+class Bar:
+    """A progress bar on a terminal. In a log file it is a line twice a minute."""
+
+    def __init__(
+        self, title: str, total: int | None, done: int = 0, beside: TextIO | None = None
+    ) -> None:
+        """`beside` is a stream written meanwhile. If it is the terminal, a bar would garble it."""
+        visible = (stderr.is_terminal or stderr.is_jupyter) and not (beside and beside.isatty())
+        self._progress = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(bar_width=20),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.fields[status]}", markup=False),
+            progress.TimeRemainingColumn(),
+            console=stderr,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=2,
+            disable=not visible,
+        )
+        self._task = self._progress.add_task(title, total=total, completed=done, status="")
+        self._logged_at = time.monotonic()
+
+    def __enter__(self) -> "Bar":
+        if not self._progress.disable:
+            self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._progress.disable:
+            self._progress.stop()
+
+    def advance(self, by: int = 1, status: str = "") -> None:
+        self._progress.update(self._task, advance=by, status=status)
+        if self._progress.disable and time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LINES:
+            self._logged_at = time.monotonic()
+            task = self._progress.tasks[0]
+            count = f"{task.completed:.0f}" + (f"/{task.total}" if task.total else "")
+            left = f"{task.time_remaining / 60:.1f} min left" if task.time_remaining else ""
+            log.info("  ".join(filter(None, [task.description, count, status, left])))

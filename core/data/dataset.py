@@ -1,0 +1,150 @@
+"""The index of a data set."""
+
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import IntFlag
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from modekit.core.errors import InputError, unknown
+from modekit.core.scores import Integers
+
+MAX_CLASSES = 50_000
+
+
+class Split(IntFlag):
+    """The official splits that an image is in. PACS lists an image in two."""
+
+    NONE = 0
+    TRAIN = 1
+    VALIDATION = 2
+    TEST = 4
+
+    def __str__(self) -> str:
+        return (self.name or "").lower()
+
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), Split.TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "crossval"), Split.VALIDATION),
+    **dict.fromkeys(("test", "testing"), Split.TEST),
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    path: str
+    message: str
+
+
+class Entry(NamedTuple):
+    """One image, as a layout's reader finds it. `file` is relative to the root, or absolute."""
+
+    file: str
+    label: str
+    domain: str
+    split: Split = Split.NONE
+    group: str = ""
+
+
+@lru_cache(maxsize=2**16)
+def name_key(name: str) -> str:
+    """What two spellings of one class share: `Dog` and `dog`, composed and decomposed accents."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+@lru_cache(maxsize=2**12)
+def domain_key(name: str) -> str:
+    """What `Real World`, `Real_World` and `RealWorld` share."""
+    return name_key(name).replace(" ", "").replace("_", "")
+
+
+@dataclass(frozen=True)
+class DomainDataset:
+    """Images with their labels, domains, official splits and groups, in a stable order."""
+
+    root: Path
+    layout: str
+    entries: list[Entry]
+    classes: tuple[str, ...]
+    domain_names: tuple[str, ...]
+    labels: Integers
+    domains: Integers
+    splits: Integers
+    problems: tuple[Problem, ...] = ()
+
+    @classmethod
+    def of(
+        cls, root: Path, layout: str, entries: Iterable[Entry], problems: Iterable[Problem] = ()
+    ) -> "DomainDataset":
+        """Number the classes and domains by name, across all the entries."""
+        entries = sorted(entries, key=lambda entry: (entry.domain, entry.file))
+        spellings: dict[str, str] = {}
+        for name, _ in Counter(entry.label for entry in entries).most_common():
+            spellings.setdefault(name_key(name), unicodedata.normalize("NFC", name).strip())
+        if len(spellings) > MAX_CLASSES:
+            raise InputError(
+                f"{root} has {len(spellings):,} classes, and the limit is {MAX_CLASSES:,}. "
+                "Are these the labels?"
+            )
+        labels = {key: label for label, key in enumerate(sorted(spellings))}
+        domains = {name: i for i, name in enumerate(sorted({entry.domain for entry in entries}))}
+        return cls(
+            root=root,
+            layout=layout,
+            entries=entries,
+            classes=tuple(spellings[key] for key in labels),
+            domain_names=tuple(domains),
+            labels=np.array([labels[name_key(entry.label)] for entry in entries], np.int64),
+            domains=np.array([domains[entry.domain] for entry in entries], np.int64),
+            splits=np.array([entry.split for entry in entries], np.int64),
+            problems=tuple(problems),
+        )
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def path(self, row: int | np.integer) -> str:
+        return os.path.join(self.root, self.entries[row].file)  # noqa: PTH118 (five times faster)
+
+    def counts(self) -> Integers:
+        """Images by domain and class."""
+        counts = np.zeros((len(self.domain_names), len(self.classes)), np.int64)
+        np.add.at(counts, (self.domains, self.labels), 1)
+        return counts
+
+    def find_domain(self, name: str) -> str:
+        """The domain that a user means by `name`."""
+        if name in self.domain_names:
+            return name
+        matches = [known for known in self.domain_names if domain_key(known) == domain_key(name)]
+        if len(matches) != 1:
+            raise unknown("domain", name, self.domain_names)
+        return matches[0]
+
+    def where(self, mask: NDArray[np.bool_]) -> "DomainDataset":
+        """Some of the images. Only their own classes and domains remain."""
+        if mask.all():
+            return self
+        entries = [self.entries[row] for row in np.flatnonzero(mask)]
+        return replace(self.of(self.root, self.layout, entries), problems=self.problems)
+
+    def only(self, names: Sequence[str]) -> "DomainDataset":
+        return self.where(np.isin(self.domains, [self.domain_names.index(n) for n in names]))
+
+    def for_testing(self) -> "DomainDataset":
+        """Each domain's test split, or all of a domain that has none."""
+        test = (self.splits & Split.TEST) > 0
+        return self.where(test | ~np.isin(self.domains, self.domains[test]))
+
+    def for_training(self) -> "DomainDataset":
+        """Without the images that are set aside for testing alone."""
+        return self.where(self.splits != Split.TEST)

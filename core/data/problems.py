@@ -1,0 +1,101 @@
+"""The faults of a data set that would otherwise go unnoticed."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+import numpy as np
+from numpy.typing import NDArray
+
+from modekit.core.data.dataset import DomainDataset, Problem, Split, name_key
+from modekit.core.errors import listing
+
+_MOST_NAMES_COMPARED = 300
+
+
+def index_problems(dataset: DomainDataset) -> list[Problem]:
+    """What shows in the names and counts alone."""
+    counts = dataset.counts()
+    return [
+        *dataset.problems,
+        *_missing_classes(dataset, counts),
+        *_similar_names(dataset, counts),
+        *_small_classes(dataset),
+        *_straddling_groups(dataset),
+    ]
+
+
+def _missing_classes(dataset: DomainDataset, counts: NDArray[np.int64]) -> Iterator[Problem]:
+    for domain, row in zip(dataset.domain_names, counts, strict=True):
+        if missing := [dataset.classes[label] for label in np.flatnonzero(row == 0)]:
+            yield Problem("missing-class", domain, f"{domain} has no image of {listing(missing)}")
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name_key(name))))
+
+
+def _similar_names(dataset: DomainDataset, counts: NDArray[np.int64]) -> Iterator[Problem]:
+    """Names apart only by accents, separators or a plural, or close and never in one domain."""
+    names = dataset.classes
+    by_stem = defaultdict(list)
+    for label, name in enumerate(names):
+        by_stem[_letters(name).removesuffix("s") or name].append(label)
+    pairs = {(labels[0], other) for labels in by_stem.values() for other in labels[1:]}
+    partial = np.flatnonzero((counts == 0).any(axis=0))[:_MOST_NAMES_COMPARED].tolist()
+    for position, first in enumerate(partial):
+        for second in partial[position + 1 :]:
+            a, b = _letters(names[first]), _letters(names[second])
+            numbered = re.sub(r"\d", "", a) == re.sub(r"\d", "", b)
+            apart = not (counts[:, first] * counts[:, second]).any()
+            if apart and not numbered and SequenceMatcher(None, a, b).ratio() >= 0.75:
+                pairs.add((first, second))
+    for first, second in sorted(pairs):
+        message = f"'{names[first]}' and '{names[second]}' are two classes; if one, rename either"
+        yield Problem("similar-names", names[second], message)
+
+
+def _small_classes(dataset: DomainDataset) -> Iterator[Problem]:
+    units: dict[int, set[str]] = defaultdict(set)
+    for entry, label in zip(dataset.entries, dataset.labels.tolist(), strict=True):
+        if len(units[label]) < 2:
+            units[label].add(entry.group or entry.file)
+    for label, found in sorted(units.items()):
+        if len(found) < 2:
+            name = dataset.classes[label]
+            message = f"'{name}' has one image or one group: too few to split for validation"
+            yield Problem("small-class", name, message)
+
+
+def _straddling_groups(dataset: DomainDataset) -> Iterator[Problem]:
+    splits = defaultdict(set)
+    for entry in dataset.entries:
+        if entry.group and entry.split:
+            splits[entry.group].add(_side(entry.split))
+    for group, sides in splits.items():
+        if len(sides) > 1:
+            message = f"the group '{group}' is in the splits {listing(sorted(sides))}"
+            yield Problem("group-in-two-splits", group, message)
+
+
+def _side(split: Split) -> str:
+    return next(map(str, split), "")
+
+
+def copy_problems(dataset: DomainDataset, digests: NDArray[np.uint64]) -> Iterator[Problem]:
+    """The same picture in two domains, splits or classes. A digest of 0 marks a broken file."""
+    _, firsts, inverse = np.unique(digests, return_index=True, return_inverse=True)
+    for row in np.flatnonzero((firsts[inverse] != np.arange(len(digests))) & (digests != 0)):
+        first = firsts[inverse[row]]
+        differences = {
+            "class": dataset.labels[row] != dataset.labels[first],
+            "domain": dataset.domains[row] != dataset.domains[first],
+            "split": _side(dataset.entries[row].split) != _side(dataset.entries[first].split),
+        }
+        if across := [name for name, differs in differences.items() if differs]:
+            message = (
+                f"the same picture as {dataset.path(first)}, in another {' and '.join(across)}"
+            )
+            yield Problem("duplicate", dataset.path(row), message)

@@ -1,0 +1,84 @@
+"""Decoding many images: in order, on several threads, and never far ahead of the reader."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from hashlib import blake2b
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+
+from modekit.core.images import Frame, ImageError, Pixels, load_image
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An image that could not be read, and the cause."""
+
+    path: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A batch of files. `images` has a row for each path that is not among the `failures`."""
+
+    paths: list[str]
+    images: Pixels
+    failures: dict[int, Failure]
+
+    @property
+    def readable(self) -> list[bool]:
+        return [position not in self.failures for position in range(len(self.paths))]
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+def map_ahead(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
+    """Like `map`, on threads. Unlike `Executor.map`, it reads only a few items ahead."""
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def decode(paths: list[str], frame: Frame) -> Decoded:
+    images = np.empty((len(paths), *frame.size, 3), np.uint8)
+    failures: dict[int, Failure] = {}
+    for position, path in enumerate(paths):
+        try:
+            images[position - len(failures)] = load_image(path, frame)
+        except ImageError as error:
+            failures[position] = Failure(path, error.cause)
+    return Decoded(paths, images[: len(paths) - len(failures)], failures)
+
+
+def decode_batches(paths: Iterable[str], frame: Frame, size: int = 32) -> Iterator[Decoded]:
+    return map_ahead(lambda batch: decode(batch, frame), batched(paths, size), min(cores(), 16))
+
+
+def digest(image: Pixels) -> int:
+    """Sixty-four bits that copies of a picture share, whatever their names and metadata."""
+    return int.from_bytes(blake2b(image.tobytes(), digest_size=8).digest())

@@ -1,0 +1,99 @@
+"""Drawing to picture files. Matplotlib is imported only when something is drawn."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from modekit.core.errors import InputError, listing
+from modekit.core.files import check_output, replacing
+from modekit.core.images import Pixels
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from modekit.core.evaluation import Evaluation
+
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
+_MOST_CLASSES_DRAWN = 60
+
+
+@dataclass(frozen=True)
+class Tile:
+    image: Pixels
+    caption: str
+
+
+def check_picture(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"{path}: a picture's name must end in one of {listing(_SUFFIXES)}.")
+    check_output(path)
+
+
+@contextmanager
+def figure(width: float, height: float) -> Iterator["Figure"]:
+    """A figure, in inches, on which a user's `$x$` stays text."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+    with rc_context(style):  # type: ignore[arg-type]
+        yield Figure(figsize=(width, height), layout="constrained")
+
+
+@contextmanager
+def drawing(path: Path, width: float, height: float) -> Iterator["Figure"]:
+    """A figure that is saved to `path` when the block ends."""
+    check_picture(path)
+    with figure(width, height) as canvas, replacing(path) as partial:
+        yield canvas
+        canvas.savefig(partial, dpi=100)
+
+
+def save_sheet(rows: Sequence[Sequence[Tile | None]], path: Path) -> None:
+    """A grid of captioned images."""
+    tiles = [tile for row in rows for tile in row if tile]
+    height, width = tiles[0].image.shape[:2]
+    lines = max(tile.caption.count("\n") + 1 for tile in tiles)
+    picture, caption = min(1.2 * height / width, 2.4), 0.14 * lines + 0.12
+    columns, row_height = max(map(len, rows)), picture + caption
+    with drawing(path, 1.3 * columns, row_height * len(rows)) as canvas:
+        axes = canvas.add_axes((0, 0, 1, 1))
+        for y, row in enumerate(rows):
+            for x, tile in enumerate(row):
+                if tile:
+                    top = y * row_height + 0.05
+                    box = (x + 0.04, x + 0.96, top + picture, top)
+                    axes.imshow(tile.image, extent=box, aspect="auto")
+                    below = top + picture + 0.03
+                    axes.text(x + 0.5, below, tile.caption, ha="center", va="top", size=7.5)
+        axes.set(xlim=(0, columns), ylim=(len(rows) * row_height, 0))
+        axes.set_axis_off()
+        canvas.set_layout_engine("none")
+
+
+def save_confusion(evaluation: "Evaluation", path: Path) -> None:
+    """The confusion matrix, shaded by row. Of very many classes, those with the most mistakes."""
+    per_class = evaluation.per_class
+    hits = {name: round(score.images * (score.recall or 0)) for name, score in per_class.items()}
+    worst = sorted(per_class, key=lambda name: hits[name] - per_class[name].images)
+    names = sorted(worst[:_MOST_CLASSES_DRAWN])
+    position = {name: i for i, name in enumerate(names)}
+    counts = np.diag([hits[name] for name in names])
+    for mistake in evaluation.mistakes:
+        if mistake.label in position and mistake.predicted in position:
+            counts[position[mistake.label], position[mistake.predicted]] += 1
+    totals = np.array([[max(1, per_class[name].images)] for name in names])
+    side = 3 + 0.3 * len(names)
+    with drawing(path, side, side) as canvas:
+        axes = canvas.subplots()
+        axes.imshow(counts / totals, cmap="Blues", vmin=0, vmax=1)
+        axes.set_xticks(range(len(names)), names, rotation=60, ha="right")
+        axes.set_yticks(range(len(names)), names)
+        axes.set(xlabel="predicted", ylabel="true", title=f"Accuracy {evaluation.accuracy:.1%}")
+        for y, x in np.argwhere(counts):
+            colour = "white" if counts[y, x] > totals[y, 0] / 2 else "black"
+            axes.text(x, y, str(counts[y, x]), ha="center", va="center", size=8, color=colour)

@@ -1,0 +1,69 @@
+"""Scores from probabilities and labels."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+Floats = NDArray[np.floating]
+
+_CALIBRATION_BINS = 15
+_THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    """`precision` is None for a class never predicted, and `recall` for one without images."""
+
+    images: int
+    precision: float | None
+    recall: float | None
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The share of images at or above a confidence, and the accuracy on them."""
+
+    min_confidence: float
+    kept: float
+    accuracy: float | None
+
+
+def class_scores(predicted: Integers, labels: Integers, classes: int) -> list[ClassScore]:
+    counts = (
+        np.bincount(values, minlength=classes).tolist()
+        for values in (labels[predicted == labels], predicted, labels)
+    )
+    return [
+        ClassScore(images, hits / calls if calls else None, hits / images if images else None)
+        for hits, calls, images in zip(*counts, strict=True)
+    ]
+
+
+def group_accuracies(correct: NDArray[np.bool_], groups: Integers) -> Floats:
+    """The accuracy within each group that occurs: a class, or a domain."""
+    _, index = np.unique(groups, return_inverse=True)
+    return np.asarray(np.bincount(index, correct) / np.bincount(index))
+
+
+def calibration_error(confidence: Floats, correct: NDArray[np.bool_]) -> float:
+    """The expected calibration error, over 15 bins of equal width."""
+    bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+    return float(np.abs(np.bincount(bins, confidence - correct)).sum() / len(confidence))
+
+
+def coverage(confidence: Floats, correct: NDArray[np.bool_]) -> list[Coverage]:
+    kept = ((threshold, confidence >= threshold) for threshold in _THRESHOLDS)
+    return [
+        Coverage(threshold, float(mask.mean()), float(correct[mask].mean()) if mask.any() else None)
+        for threshold, mask in kept
+    ]
+
+
+def wilson_interval(hits: int, trials: int, level: float = 0.95) -> tuple[float, float]:
+    z = NormalDist().inv_cdf((1 + level) / 2)
+    centre = (hits + z**2 / 2) / (trials + z**2)
+    half = z / (trials + z**2) * (hits * (trials - hits) / trials + z**2 / 4) ** 0.5
+    return max(0.0, centre - half), min(1.0, centre + half)

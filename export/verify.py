@@ -1,0 +1,51 @@
+"""Comparing an ONNX file, in ONNX Runtime, with the torch model that it came from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from modekit.core.console import Bar
+from modekit.core.images import Frame, Pixels, load_image
+from modekit.core.model import Model, Probabilities
+from modekit.infer import Predictor
+
+
+@dataclass(frozen=True)
+class Comparison:
+    reference: Probabilities
+    exported: Probabilities
+    difference_alone: float
+
+    @property
+    def difference(self) -> float:
+        return max(float(np.abs(self.reference - self.exported).max()), self.difference_alone)
+
+    @property
+    def agreement(self) -> float:
+        return float((self.reference.argmax(axis=1) == self.exported.argmax(axis=1)).mean())
+
+
+def compare(model: Model, file: Path, batches: Iterable[Pixels], images: int) -> Comparison:
+    """Both models on the same images. The file also sees some of them in batches of one."""
+    predictor = Predictor(file, device="cpu")
+    reference, exported, alone = [], [], 0.0
+    with Bar("Verifying", images) as bar:
+        for batch in batches:
+            reference.append(model.probabilities(batch))
+            exported.append(predictor.probabilities(batch))
+            single = predictor.probabilities(batch[:1])
+            alone = max(alone, float(np.abs(single - reference[-1][:1]).max()))
+            bar.advance(len(batch))
+    return Comparison(np.concatenate(reference), np.concatenate(exported), alone)
+
+
+def drawn_images(frame: Frame, count: int) -> Pixels:
+    """Blotches of every scale, for a run whose own images are out of reach."""
+    generator = np.random.default_rng(0)
+    blotches = (
+        generator.integers(0, 256, (side, side, 3), np.uint8) for side in range(2, count + 2)
+    )
+    return np.stack([load_image(Image.fromarray(b), Frame(frame.size)) for b in blotches])

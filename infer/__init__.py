@@ -1,0 +1,7 @@
+"""An ONNX file and images in, predictions out. Nothing here imports torch."""
+
+from modekit.core.loading import Failure
+from modekit.infer.job import PredictResult, predict
+from modekit.infer.predictor import Prediction, Predictor
+
+__all__ = ["Failure", "PredictResult", "Prediction", "Predictor", "predict"]

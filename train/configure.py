@@ -1,0 +1,108 @@
+"""From what the user gave to checked settings. Later wins: defaults, preset, file, flags."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from modekit.core.console import log
+from modekit.core.errors import InputError, explain, unknown
+from modekit.core.files import StrPath, read_text
+from modekit.train.methods import METHODS, find_method
+from modekit.train.settings import Settings, flatten
+
+Flat = dict[str, Any]
+
+_DEFAULTS = Settings().flat()
+_ALIASES = {"lr": "optimizer.lr", "group_by": "data.group_by"}
+
+
+def presets() -> dict[str, Flat]:
+    tables = tomllib.loads(files("modekit.train").joinpath("presets.toml").read_text("utf-8"))
+    common = flatten(tables.pop("paper"))
+    return {name: common | flatten(table) for name, table in tables.items()}
+
+
+def gather(preset: str | None, config: StrPath | None, *flags: Mapping[str, Any]) -> Flat:
+    """All that the user asked for, under dotted keys."""
+    given = merge(_read_config(Path(config)) if config else {}, *flags)
+    preset = preset or given.get("preset")
+    given.pop("preset", None)
+    if preset is None:
+        return given
+    recipes = presets()
+    if (recipe := recipes.get(str(preset).lower())) is None:
+        raise unknown("preset", preset, recipes)
+    prefix = f"{given.get('method', _DEFAULTS['method'])}.".lower()
+    recipe = {key.removeprefix(prefix): value for key, value in recipe.items()}
+    given = merge({k: v for k, v in recipe.items() if k.split(".")[0] not in METHODS}, given)
+    _warn_of_other_weights(preset, given, recipe["backbone"])
+    return given
+
+
+def _warn_of_other_weights(preset: str, given: Flat, backbone: str) -> None:
+    if backbone.startswith("resnet") and given["backbone"] != f"{backbone}.tv_in1k":
+        log.warning(
+            "The preset %s was tuned for torchvision's weights (--backbone %s.tv_in1k). This run "
+            "starts from %s, and other weights may fine-tune badly with it",
+            *(preset, backbone, given.get("model.weights") or f"timm's {given['backbone']}"),
+        )
+    elif given["backbone"].split(".")[0] != backbone:
+        log.warning("The preset %s was tuned for %s, not %s", preset, backbone, given["backbone"])
+    if given.get("method") == "mode-a" and not given.get("encoder"):
+        log.warning("The preset %s was tuned for AdaIN's VGG encoder and decoder", preset)
+
+
+def merge(*layers: Mapping[str, Any]) -> Flat:
+    merged: Flat = {}
+    for layer in layers:
+        names = ((key.strip().replace("-", "_"), v) for key, v in flatten(dict(layer)).items())
+        flat = {_ALIASES.get(key, key): value for key, value in names}
+        if flat.get("epochs") or flat.get("steps"):  # a later length replaces one of either kind
+            merged = {key: value for key, value in merged.items() if key not in ("epochs", "steps")}
+        merged |= flat
+    return merged
+
+
+def resolve(given: Flat) -> Settings:
+    """The settings, with every option of the method filled in."""
+    method = find_method(str(given.get("method", _DEFAULTS["method"])))
+    defaults = _DEFAULTS | method.Options().model_dump()
+    tree: dict[str, Any] = {}
+    options = {}
+    for key, value in given.items():
+        if key not in defaults:
+            raise unknown("setting", key, defaults)
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if key in _DEFAULTS:
+            section, _, name = key.rpartition(".")
+            (tree.setdefault(section, {}) if section else tree)[name] = value
+        else:
+            options[key] = value
+    try:
+        return Settings(**tree, options=method.Options(**options).model_dump())
+    except ValidationError as error:
+        raise InputError(f"Bad setting: {explain(error)}.") from error
+
+
+def _read_config(path: Path) -> Flat:
+    try:
+        tree = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Text needs straight quotes, "
+            "and a path with backslashes needs single ones."
+        ) from error
+    flat = flatten(tree)
+    for key, value in flat.items():
+        if isinstance(value, str) and any(escape in value for escape in "\b\t\n\f\r"):
+            raise InputError(
+                f"{path}: a backslash in {key} was read as an escape ({value!r}). "
+                "Put the value in single quotes."
+            )
+    return {key.removeprefix("options."): value for key, value in flat.items()}

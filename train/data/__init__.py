@@ -1,0 +1,1 @@
+"""The sources' images: cache, split, sampler and augmentation."""

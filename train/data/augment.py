@@ -1,0 +1,71 @@
+"""Augmenting a whole batch at once, on its device. Each image draws its own parameters."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from modekit.core.images import Pixels
+from modekit.train.settings import AugmentSettings
+
+
+def to_float(pixels: Tensor) -> Tensor:
+    """uint8 `[n, height, width, 3]` as what networks take: `[n, 3, height, width]` in [0, 1]."""
+    return pixels.permute(0, 3, 1, 2).float() / 255
+
+
+def to_pixels(images: Tensor) -> Pixels:
+    return (images.clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+
+
+def augment(images: Tensor, settings: AugmentSettings) -> Tensor:
+    if settings.crop < 1:
+        images = _crop(images, settings.crop)
+    if settings.flip:
+        images = torch.where(_uniform(images, 0, 1) < 0.5, images.flip(3), images)
+    if settings.jitter:
+        images = _jitter(images, settings.jitter)
+    if settings.hue:
+        images = _turn_hue(images, settings.hue)
+    if settings.grey:
+        images = torch.where(_uniform(images, 0, 1) < settings.grey, _grey(images), images)
+    return images
+
+
+def _uniform(images: Tensor, low: float, high: float) -> Tensor:
+    return images.new_empty(len(images), 1, 1, 1).uniform_(low, high)
+
+
+def _grey(images: Tensor) -> Tensor:
+    red, green, blue = images.split(1, dim=1)
+    return 0.299 * red + 0.587 * green + 0.114 * blue
+
+
+def _crop(images: Tensor, least_area: float) -> Tensor:
+    """A window of at least that share of the area, stretched by up to 4:3, at the full size."""
+    area = _uniform(images, least_area, 1)
+    stretch = area ** _uniform(images, -1, 1)  # within this range the window fits
+    stretch = stretch.clamp(3 / 4, 4 / 3)
+    scales = torch.cat([area * stretch, area / stretch], dim=1).sqrt().flatten(1)
+    shifts = (1 - scales) * (2 * torch.rand_like(scales) - 1)
+    transform = torch.cat([torch.diag_embed(scales), shifts[..., None]], dim=2)
+    grid = F.affine_grid(transform, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def _jitter(images: Tensor, strength: float) -> Tensor:
+    brightness, contrast, saturation = (
+        _uniform(images, 1 - strength, 1 + strength) for _ in range(3)
+    )
+    images = (images * brightness).clamp_(0, 1)
+    images = _grey(images).mean((2, 3), keepdim=True).lerp(images, contrast).clamp_(0, 1)
+    return _grey(images).lerp(images, saturation).clamp_(0, 1)
+
+
+def _turn_hue(images: Tensor, most_turns: float) -> Tensor:
+    """Rotate the colours about the grey axis (Rodrigues' formula)."""
+    angle = 2 * math.pi * _uniform(images, -most_turns, most_turns)
+    grey = images.mean(1, keepdim=True)
+    across = (images.roll(1, dims=1) - images.roll(-1, dims=1)) / math.sqrt(3)
+    return (grey + angle.cos() * (images - grey) + angle.sin() * across).clamp_(0, 1)

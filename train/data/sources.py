@@ -1,0 +1,92 @@
+"""The source domains, decoded, checked and split."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from modekit.core.console import log
+from modekit.core.data.dataset import DomainDataset, Problem
+from modekit.core.data.problems import copy_problems, index_problems
+from modekit.core.errors import InputError, listing
+from modekit.core.images import Frame, Pixels
+from modekit.core.scores import Integers
+from modekit.train.data.cache import Shard, cache_folder, load_shard
+from modekit.train.data.split import choose_validation
+from modekit.train.settings import DataSettings
+
+_PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The readable images of the sources. `training` and `validation` hold rows of `dataset`."""
+
+    dataset: DomainDataset
+    frame: Frame
+    digests: NDArray[np.uint64]
+    training: Integers
+    validation: Integers
+    problems: list[Problem]
+    _shards: list[Shard]
+    _shard_rows: Integers
+
+    def pixels(self, rows: Integers) -> Pixels:
+        places = zip(self.dataset.domains[rows], self._shard_rows[rows], strict=True)
+        return np.stack([self._shards[domain].pixels[row] for domain, row in places])
+
+
+def load_sources(indexed: DomainDataset, frame: Frame, data: DataSettings, seed: int) -> Sources:
+    shards, broken = [], list[Problem]()
+    for domain, name in enumerate(indexed.domain_names):
+        paths = [indexed.path(row) for row in np.flatnonzero(indexed.domains == domain)]
+        shard = load_shard(name, paths, frame, cache_folder(data.cache))
+        broken += (Problem("unreadable", paths[row], why) for row, why in shard.failures.items())
+        if len(shard.failures) == len(paths):
+            raise InputError(f"No image of {name} can be read. {paths[0]}: {shard.failures[0]}.")
+        shards.append(shard)
+    if len(broken) > data.max_broken * len(indexed):
+        examples = listing((f"{problem.path} ({problem.message})" for problem in broken), 3)
+        raise InputError(
+            f"{len(broken)} of {len(indexed)} images cannot be read, more than the "
+            f"{data.max_broken:.0%} allowed: {examples}. 'modekit check' lists them all. "
+            "Mend them, or raise the limit with --set data.max_broken=SHARE."
+        )
+
+    digests = np.concatenate([shard.digests for shard in shards])
+    shard_rows = np.concatenate([np.flatnonzero(shard.digests) for shard in shards])
+    dataset, digests = indexed.where(digests != 0), digests[digests != 0]
+    if len(dataset.classes) < 2:
+        raise InputError(
+            f"The sources have only the class '{dataset.classes[0]}', and a classifier needs two. "
+            "Give the folder that holds the class folders."
+        )
+    problems = [*broken, *index_problems(dataset), *copy_problems(dataset, digests)]
+    _report(problems)
+
+    validates = choose_validation(dataset, digests, data.validation, seed)
+    if not validates.any():
+        raise InputError(
+            "No image can be set aside for validation: within some domain, a class needs two "
+            "different pictures, in different groups."
+        )
+    trained = set(dataset.domains[~validates].tolist())
+    if idle := [name for i, name in enumerate(dataset.domain_names) if i not in trained]:
+        raise InputError(f"{listing(idle)} has no training images. Leave it out with --sources.")
+    training, validation = np.flatnonzero(~validates), np.flatnonzero(validates)
+    return Sources(dataset, frame, digests, training, validation, problems, shards, shard_rows)
+
+
+def _report(problems: Iterable[Problem]) -> None:
+    by_kind = defaultdict(list)
+    for problem in problems:
+        by_kind[problem.kind].append(problem)
+    for kind, found in by_kind.items():
+        for problem in found[:_PROBLEMS_SHOWN]:
+            log.warning("%s: %s: %s", kind, problem.path, problem.message)
+        if len(found) > _PROBLEMS_SHOWN:
+            log.warning(
+                "%s: %d more; 'modekit check' lists all", kind, len(found) - _PROBLEMS_SHOWN
+            )

@@ -1,0 +1,85 @@
+"""Settling what the user left open: the domains, the size and the length."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from modekit.core.console import log
+from modekit.core.data.dataset import DomainDataset, name_key
+from modekit.core.data.index import index_dataset
+from modekit.core.errors import InputError, listing
+from modekit.core.files import StrPath
+from modekit.train.settings import Settings
+
+_CPU_STEPS = 500  # MODE-F on ResNet-18 at 96 pixels then fits in half an hour of two cores
+_MOST_EPOCHS = 30
+
+
+@dataclass(frozen=True)
+class Domains:
+    sources: DomainDataset
+    target: DomainDataset | None
+
+
+def index_for(settings: Settings, data: StrPath) -> DomainDataset:
+    options = settings.data
+    return index_dataset(
+        data, layout=options.layout, lists=options.lists, group_by=options.group_by
+    )
+
+
+def choose_domains(dataset: DomainDataset, settings: Settings) -> Domains:
+    target = None if settings.target is None else dataset.find_domain(settings.target)
+    names = [name for name in dataset.domain_names if name != target]
+    if settings.sources:
+        names = sorted({dataset.find_domain(name) for name in settings.sources})
+    if target in names:
+        raise InputError(f"{target} is the target, so it cannot be among the --sources.")
+    if not names:
+        raise InputError(f"{target} is the only domain. Leave out --target to train on it.")
+    whole = dataset.only(names)
+    sources = whole.for_training()
+    if empty := [name for name in names if name not in sources.domain_names]:
+        raise InputError(f"{listing(empty)} has only test images. Leave it out with --sources.")
+    if len(sources) < len(whole):
+        log.info("%d source images are in a test split, and unused", len(whole) - len(sources))
+    if target is None:
+        return Domains(sources, None)
+
+    held_out = dataset.only([target])
+    shared = {name_key(name) for name in sources.classes} & set(map(name_key, held_out.classes))
+    if not shared:
+        raise InputError(
+            f"The target {target} ({listing(held_out.classes, 5)}) has no class in common with "
+            f"the sources ({listing(sources.classes, 5)})."
+        )
+    return Domains(sources, held_out)
+
+
+def choose_size(settings: Settings, device: torch.device) -> tuple[int, int]:
+    side = 32 if settings.backbone == "convnet" else 224 if device.type == "cuda" else 96
+    return settings.size or (side, side)
+
+
+def choose_epochs(steps_per_epoch: int, device: torch.device) -> int:
+    if device.type == "cuda":
+        return _MOST_EPOCHS
+    return max(1, min(_MOST_EPOCHS, round(_CPU_STEPS / steps_per_epoch)))
+
+
+def describe(settings: Settings, steps: int, device: str, out: Path) -> None:
+    assert settings.size
+    model, optimizer = settings.model, settings.optimizer
+    pretrained = model.pretrained and settings.backbone != "convnet"
+    start = settings.init or model.weights or ("pretrained weights" if pretrained else "scratch")
+    length = f"{settings.epochs} epochs, " if settings.epochs else ""
+    log.info("Method: %s on %s, from %s", settings.method, settings.backbone, start)
+    log.info("Size: %dx%d (%s), on %s", *settings.size, settings.fit, device)
+    log.info(
+        "Length: %s%d steps of %d images; %s at %g, %s",
+        *(length, steps, settings.batch_size, optimizer.name, optimizer.lr, optimizer.schedule),
+    )
+    used = (f"{name}={value}".lower() for name, value in settings.augment if value)
+    log.info("Augmentation: %s", listing(used))
+    log.info("Run: %s", out)

@@ -1,0 +1,1 @@
+"""Style mechanisms, and MODE's search over the styles that they mix."""

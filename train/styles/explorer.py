@@ -1,0 +1,100 @@
+"""MODE's inner maximisation: choose providers for each image, then search their mixes."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from modekit.train.models.classifier import Classifier
+from modekit.train.models.frozen import frozen
+from modekit.train.settings import Fraction, Options
+from modekit.train.styles import search
+from modekit.train.styles.mechanism import StyleMechanism
+from modekit.train.styles.search import Found, Palette, Watch
+
+
+class SearchOptions(Options):
+    gamma: Fraction = Field(default=1, description="how much of an image's style may be replaced")
+    providers: int = Field(
+        default=4, ge=1, le=256, description="M: the images that lend their style"
+    )
+    providers_from: Literal["batch", "fixed", "domains"] = Field(
+        default="batch", description="the batch, a set fixed for the run, or one from each domain"
+    )
+    domain_labels: bool = Field(
+        default=True, description="false ignores which domain an image is from"
+    )
+    search: Literal["fast", "exact", "random"] = Field(
+        default="fast", description="the hardest provider, the paper's ascent, or no search"
+    )
+    search_steps: int = Field(default=10, ge=0, description="K: steps of the exact search")
+    step_size: float = Field(default=0.05, gt=0, le=1, description="mu: the length of such a step")
+
+
+class Explorer(nn.Module):
+    """Finds hard styles for a classifier, and leaves the classifier as it was."""
+
+    fixed: Tensor
+
+    def __init__(
+        self, mechanism: StyleMechanism, options: SearchOptions, size: tuple[int, int], domains: int
+    ) -> None:
+        super().__init__()
+        self.mechanism, self.options = mechanism, options
+        self.providers = domains if options.providers_from == "domains" else options.providers
+        count = self.providers if options.providers_from == "fixed" else 0
+        self.register_buffer("fixed", torch.zeros(count, 3, *size))
+
+    def prepare(self, sample: Callable[[int], Tensor]) -> None:
+        self.mechanism.prepare(sample)
+        if len(self.fixed):
+            self.fixed.copy_(sample(len(self.fixed)))
+
+    def pool(self, images: Tensor) -> Tensor:
+        """The images that a palette's slots point into."""
+        return torch.cat([images, self.fixed]) if len(self.fixed) else images
+
+    @torch.no_grad()
+    def palette(self, images: Tensor, domains: Tensor, count: int | None = None) -> Palette:
+        """The palette of the first `count` images. Providers come from all of them."""
+        own = torch.arange(count or len(images), device=images.device)[:, None]
+        styles, content = self.mechanism.split(self.pool(images))
+        providers = self._choose_providers(own, domains)
+        if self.options.search == "random":
+            providers = providers.gather(1, torch.randint_like(own, self.providers))
+        slots = torch.cat([own, providers], dim=1)
+        return Palette(self.mechanism, styles, slots, content[: len(own)], self.options.gamma)
+
+    @torch.no_grad()
+    def search(
+        self, classifier: Classifier, palette: Palette, labels: Tensor, watch: Watch | None = None
+    ) -> Found:
+        options = self.options
+        if options.search != "exact" and palette.slots.shape[1] == 2:
+            return search.random_corner(palette)
+        with frozen(classifier):
+
+            def loss(images: Tensor) -> Tensor:
+                return F.cross_entropy(classifier(images), labels, reduction="none")
+
+            if options.search == "exact":
+                return search.ascend(palette, loss, options.search_steps, options.step_size, watch)
+            return search.hardest_corner(palette, loss, watch)
+
+    def _choose_providers(self, own: Tensor, domains: Tensor) -> Tensor:
+        size, shape = len(domains), (len(own), self.providers)
+        each = torch.arange(self.providers, device=own.device)
+        if len(self.fixed):
+            return (size + each).expand(shape)
+        if self.options.providers_from == "domains" and self.options.domain_labels:
+            # Any image stands in for a domain that the batch lacks.
+            lots = torch.rand(*shape, size, device=own.device) + (domains == each[:, None])
+            return lots.argmax(dim=2)
+        if self.options.search == "exact" or self.providers >= size:
+            return torch.randint(size, shape, device=own.device)
+        # A corner that is tried twice, or the image's own, is a forward pass wasted.
+        lots = torch.rand(len(own), size, device=own.device).scatter_(1, own, -1)
+        return lots.topk(self.providers).indices
