@@ -15,7 +15,7 @@ _TARGET = "fog"
 
 def demo(
     out: Annotated[Path | None, Option(metavar="DIR", help="[default: modekit-demo]")] = None,
-    steps: Annotated[int, Option(min=1, help="Training steps for each method.")] = 300,
+    steps: Annotated[int, Option(min=1, help="Training steps for each method.")] = 200,
     json: Json = False,
 ) -> None:
     """Train, export, predict and diagnose, on shapes drawn here."""

@@ -36,6 +36,8 @@ class Finished:
                 if marked != (threshold is not None and float(row["confidence"]) < threshold):
                     raise _refusal(out, "was written with another --min-confidence")
             _compare(out, first, predictor, columns)
+            if not first and not _starts_like(out, columns.header(format) or '{"path"'):
+                raise _refusal(out, "is not a file of such predictions")
         except (ValueError, KeyError, TypeError, AttributeError, csv.Error) as error:
             raise _refusal(out, "is not a file of predictions") from error
         self.count = len(keys)
@@ -55,6 +57,12 @@ class Finished:
 def _key(path: str) -> int:
     whole = os.fsencode(os.path.abspath(path))  # noqa: PTH100 (links stay as they are named)
     return int.from_bytes(blake2b(whole, digest_size=8).digest())
+
+
+def _starts_like(out: Path, opening: str) -> bool:
+    expected = opening.rstrip("\n").encode()
+    with out.open("rb") as file:
+        return expected.startswith(file.read(len(expected)))
 
 
 def _compare(out: Path, rows: list[Row], predictor: Predictor, columns: Columns) -> None:

@@ -11,14 +11,14 @@ from modekit.core.files import StrPath
 from modekit.core.model import Model
 from modekit.core.scores import Floats, wilson_interval
 from modekit.theory import transport
-from modekit.theory.estimators import ESTIMATORS, Calibration, unpack
+from modekit.theory.estimators import ESTIMATORS, Calibration, Sample, unpack
 from modekit.theory.results import Check, Diagnosis, Outlier, SourceDistance
 from modekit.theory.site import Observation, Site, observe, open_site
 from modekit.theory.verdict import Evidence, judge
 
 # Both come from benchmarks/estimators.py: the estimator that erred least, and the error that
 # nine in ten of its estimates stayed within.
-_ESTIMATOR = ESTIMATORS["cot"]
+_ESTIMATOR = ESTIMATORS["gated-cot"]
 _ERROR = 0.15
 
 _LEAST_SOURCE_IMAGES = 20
@@ -30,7 +30,7 @@ _MOVED_MIX = 0.2
 @dataclass(frozen=True)
 class _Reference:
     signatures: Floats
-    probabilities: Floats
+    sample: Sample
     weight: float
 
 
@@ -57,7 +57,8 @@ def assess(
         if few := [name for name in card.sources if name not in references]:
             notes.append(f"Too small to compare with: {listing(few)}.")
     else:
-        references = {"baseline": _Reference(baseline.signatures, baseline.probabilities, 1.0)}
+        accepted = calibration.sample(baseline.probabilities, baseline.signatures)
+        references = {"baseline": _Reference(baseline.signatures, accepted, 1.0)}
 
     size = min(len(seen.signatures), *(len(r.signatures) for r in references.values())) // 2
     own_floor = transport.floor(seen.signatures, size, seed=seed)
@@ -74,7 +75,7 @@ def assess(
     }
     nearest = min(steady, key=lambda name: steady[name].excess)
 
-    estimate = _ESTIMATOR(seen.probabilities, calibration)
+    estimate = _ESTIMATOR(calibration.sample(seen.probabilities, seen.signatures), calibration)
     expected, noise = _expected(references[nearest], len(seen.paths), calibration, seed)
     plainest = min(_contrast(reference.signatures) for reference in references.values())
     evidence = Evidence(
@@ -117,7 +118,8 @@ def _sources(card: Card, calibration: Calibration) -> dict[str, _Reference]:
             if source.validation and source.validation.images >= _LEAST_SOURCE_IMAGES:
                 probabilities = unpack(source.validation, len(card.classes))
             signatures = source.signatures.array().astype(np.float32)
-            references[name] = _Reference(signatures, probabilities, source.weight)
+            familiar = Sample(probabilities, np.zeros(len(probabilities), bool))
+            references[name] = _Reference(signatures, familiar, source.weight)
     if not references:
         raise InputError(
             f"No source of this model has the {_LEAST_SOURCE_IMAGES} images that a comparison "
@@ -130,9 +132,10 @@ def _expected(
     reference: _Reference, count: int, calibration: Calibration, seed: int
 ) -> tuple[float, float]:
     """The estimate for `count` images like the reference's, and the error of a difference to it."""
-    generator, rows = np.random.default_rng(seed), reference.probabilities
-    draws = [_ESTIMATOR(generator.choice(rows, count), calibration) for _ in range(_RESAMPLES)]
-    return float(np.mean(draws)), float(np.std(draws, ddof=1) * np.sqrt(1 + count / len(rows)))
+    generator, sample = np.random.default_rng(seed), reference.sample
+    draws = [_ESTIMATOR(sample.resampled(count, generator), calibration) for _ in range(_RESAMPLES)]
+    error = np.std(draws, ddof=1) * np.sqrt(1 + count / len(sample.novel))
+    return float(np.mean(draws)), float(error)
 
 
 def _spread(
@@ -182,6 +185,7 @@ def _mix_notes(seen: Observation, calibration: Calibration) -> list[str]:
     if moved < _MOVED_MIX + by_chance:
         return []
     return [
-        f"The predicted mix of classes has moved by {moved:.0%} from the sources'. The estimate "
-        "reads that as errors, so it is too low if the site's true mix differs."
+        f"The predicted mix of classes has moved by {moved:.0%} from the sources'. Where the "
+        "images have shifted too, the estimate reads that as errors: it is too low if the site's "
+        "true mix differs."
     ]

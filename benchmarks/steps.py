@@ -1,0 +1,102 @@
+"""What a training step costs: ResNet-18, 224 pixels, batch 16, as ratios within one run.
+
+    python benchmarks/steps.py [--device cuda] [--memory]
+
+modekit's steps include drawing and augmenting the batch. The plain ones get it ready-made.
+"""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from pathlib import Path
+from statistics import median
+
+import plain
+import torch
+from common import hardware, interleaved, run
+
+from modekit.cli.show import table
+from modekit.core.data.index import index_dataset
+from modekit.core.data.shapes import draw_shapes
+from modekit.core.images import Frame
+from modekit.train.configure import resolve
+from modekit.train.data.batches import Batches
+from modekit.train.data.sources import Sources, load_sources
+from modekit.train.engine.method import Setup
+from modekit.train.engine.update import Updater
+from modekit.train.hardware import choose_device, uses_bfloat16
+from modekit.train.methods import find_method
+
+COMMON = {"batch_size": 16, "model.pretrained": False, "data.cache": "off"}
+STEPS: dict[str, dict[str, object]] = {
+    "erm": {"method": "erm"},
+    "mode-f, random": {"search": "random"},
+    "mode-f, fast, share=0.3": {"share": 0.3},
+    "mode-f, fast": {},
+    "mode-a, fast": {"method": "mode-a"},
+    "mode-f, exact, 8 providers": {"search": "exact", "providers": 8},
+}
+BARE = "plain erm"
+
+
+def our_step(name: str, sources: Sources, device: torch.device) -> Callable[[], object]:
+    settings = resolve(COMMON | STEPS[name])
+    setup = Setup(settings, sources.frame.size, 7, len(sources.dataset.domain_names), False)
+    method = find_method(settings.method)(setup).to(device).train()
+    method.classifier.bfloat16_features = uses_bfloat16("auto", device)
+    update, numbers = Updater(method.parameters(), settings.optimizer), count()
+    batches = Batches(sources, settings, device)
+    return lambda: method.step(batches[next(numbers)], update)
+
+
+def repeated(step: Callable[[], object], device: torch.device) -> None:
+    for _ in range(20 if device.type == "cuda" else 1):
+        step()
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--size", type=int, default=224)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--memory", action="store_true", help="also the peaks of whole processes")
+    parser.add_argument("--only", choices=STEPS, help="take two such steps, and stop")
+    given = parser.parse_args()
+    device = choose_device(given.device)
+    torch.backends.cudnn.benchmark = True
+    with tempfile.TemporaryDirectory() as folder:
+        draw_shapes(Path(folder), each=4)
+        frame, settings = Frame((given.size, given.size)), resolve(COMMON)
+        sources = load_sources(index_dataset(folder), frame, settings.data, 0)
+    if given.only:
+        interleaved({given.only: our_step(given.only, sources, device)}, 2)
+        return
+
+    batch = Batches(sources, settings, device)[0]
+    steps = {BARE: plain.erm_step(batch.images, batch.labels)}
+    steps |= {name: our_step(name, sources, device) for name in STEPS}
+    steps["plain mode-f, exact, 8 providers"] = plain.mode_f_step(batch.images, batch.labels)
+    jobs = {name: partial(repeated, step, device) for name, step in steps.items()}
+    interleaved(jobs if device.type == "cuda" else dict(list(jobs.items())[:-2]), 1)  # warm-up
+    seconds = interleaved(jobs, given.rounds)
+
+    def ratio(name: str, base: str) -> str:
+        ratios = [a / b for a, b in zip(seconds[name], seconds[base], strict=True)]
+        return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+    print(torch.cuda.get_device_name(device) if device.type == "cuda" else hardware())
+    rows = [[name, ratio(name, BARE), ratio(name, "erm")] for name in jobs]
+    table(["step", "in plain steps", "in modekit's ERM steps"], rows)
+    if given.memory:
+        for name in ("erm", "mode-f, fast"):
+            _, peak = run([sys.executable, __file__, "--only", name, "--size", given.size])
+            print(f"Peak memory of {name}: {peak:.0f} MB")
+
+
+if __name__ == "__main__":
+    main()

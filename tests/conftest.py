@@ -1,0 +1,147 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from PIL import Image
+
+from modekit.cli import main
+from modekit.core.data.shapes import draw_shapes
+from modekit.export import export
+from modekit.train import train
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MODEKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def repository():
+    return Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "MODEKIT_TEST_DATA" not in os.environ:
+        pytest.skip("MODEKIT_TEST_DATA does not name a folder with pacs/, digits/ and mnist/")
+    return Path(os.environ["MODEKIT_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """Four styles of four shapes, 160 images a style."""
+    root = tmp_path_factory.mktemp("shapes")
+    draw_shapes(root, each=40)
+    return root
+
+
+@pytest.fixture(scope="session")
+def few_shapes(tmp_path_factory):
+    root = tmp_path_factory.mktemp("few")
+    draw_shapes(root, each=5)
+    return root
+
+
+@pytest.fixture(scope="session")
+def good_run(shapes, tmp_path_factory):
+    """An ERM run that has learned the shapes. It never saw fog."""
+    recipe = {"backbone": "convnet", "steps": 160, "batch_size": 16, "lr": 3e-3, "device": "cpu"}
+    out, more = tmp_path_factory.mktemp("good"), {"data.validation": 0.3, "evaluate_every": 80}
+    return train(shapes, target="fog", method="erm", out=out, settings=more, **recipe)
+
+
+@pytest.fixture(scope="session")
+def mode_run(shapes, tmp_path_factory):
+    recipe = {"backbone": "convnet", "size": 16, "steps": 30, "batch_size": 16, "device": "cpu"}
+    return train(shapes, target="fog", out=tmp_path_factory.mktemp("mode"), **recipe)
+
+
+@pytest.fixture(scope="session")
+def onnx_file(good_run):
+    return export(good_run.run).path
+
+
+@pytest.fixture
+def quick(few_shapes):
+    """A run of a few steps, with any arguments changed."""
+
+    def run(data=few_shapes, **changes):
+        recipe = {"backbone": "convnet", "size": 16, "steps": 3, "batch_size": 8, "device": "cpu"}
+        return train(data, **recipe | changes)
+
+    return run
+
+
+@pytest.fixture
+def put(tmp_path):
+    """Writes a different picture to each of some paths, and returns the folder that has them."""
+    generator = np.random.default_rng(0)
+
+    def write(*names, root=tmp_path / "data"):
+        for name in names:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(generator.integers(0, 256, (8, 8, 3), np.uint8)).save(
+                root / name, "PNG"
+            )
+        return root
+
+    return write
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """The command line, in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return Outcome(stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def process():
+    """The command line, in a process of its own. `prelude` is Python that runs before it."""
+
+    def start(*arguments, prelude="", **options):
+        script = f"{prelude}\nfrom modekit.cli import main\nmain()"
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command = [sys.executable, "-c", script, *map(str, arguments)]
+        return subprocess.Popen(command, text=True, **pipes | options)
+
+    return start

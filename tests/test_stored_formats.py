@@ -1,0 +1,32 @@
+"""What format 1 stored must open for ever. Never make these fixtures again: add newer ones."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from modekit.core import load_image
+from modekit.export import export
+from modekit.infer import Predictor
+from modekit.theory import diagnose
+from modekit.train import load_run
+
+FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
+
+
+@pytest.mark.parametrize(
+    "opened",
+    [
+        lambda: load_run(FIXTURES / "run", device="cpu"),
+        lambda: Predictor(FIXTURES / "model.onnx", device="cpu"),
+        lambda: Predictor(export(FIXTURES / "run", out="again.onnx").path, device="cpu"),
+    ],
+    ids=["run", "onnx", "exported again"],
+)
+def test_format_1_gives_its_old_answers(opened, shapes):
+    model, expected = opened(), json.loads((FIXTURES / "expected.json").read_text())
+    images = np.stack([load_image(FIXTURES / name, model.card.frame) for name in expected])
+    np.testing.assert_allclose(model.probabilities(images), list(expected.values()), atol=1e-4)
+    assert model.card.classes == ("cross", "disc", "square", "triangle")
+    assert diagnose(model, shapes / "paint").nearest == "paint"

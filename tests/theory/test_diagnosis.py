@@ -1,0 +1,162 @@
+import math
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from modekit.core import InputError
+from modekit.core.data.shapes import SHAPES, draw_shape
+from modekit.core.signature import signatures
+from modekit.infer import Predictor
+from modekit.theory import diagnose, site, write_report
+from modekit.theory.diagnosis import assess
+from modekit.theory.from_run import bound
+from modekit.train import load_run
+
+NO_TORCH = "import sys; sys.modules.update(dict.fromkeys(['torch', 'onnx', 'timm']))"
+
+
+@pytest.fixture(scope="module")
+def model(onnx_file):
+    return Predictor(onnx_file, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def of_erm(good_run):
+    return bound(good_run.run, network_samples=32)
+
+
+@pytest.fixture(scope="module")
+def of_mode(mode_run):
+    return bound(mode_run.run, target="fog", network_samples=48)
+
+
+def flattened(folder, out, count=None):
+    Path(out).mkdir()
+    paths = sorted(folder.rglob("*.png"), key=lambda path: path.name)[:count]
+    for number, path in enumerate(reversed(paths)):
+        shutil.copy(path, f"{out}/{number}.png")
+    return out
+
+
+def test_sources_are_near_and_the_unseen_style_is_not(model, shapes):
+    for name in model.card.sources:
+        found = diagnose(model, shapes / name)
+        assert (found.verdict, found.nearest) == ("near", name)
+    assert diagnose(model, shapes / "fog").verdict != "near"
+
+
+@pytest.mark.parametrize("shades", [[0] * 50, [255] * 50, range(100, 150)])
+def test_blank_frames_are_far(shades, model):
+    for number, shade in enumerate(shades):
+        Image.new("L", (40, 30), shade).save(f"{number}.png")
+    assert diagnose(model, ".").verdict == "far"
+
+
+def test_the_run_the_file_and_no_labels_agree(model, shapes, of_erm, monkeypatch):
+    from_file = diagnose(model, shapes / "fog")
+    assert (from_file.verdict, from_file.signatures) == (of_erm.verdict, of_erm.signatures)
+    assert from_file.estimated_accuracy == pytest.approx(of_erm.estimated_accuracy, abs=1e-4)
+    monkeypatch.setattr(site, "SAMPLE", 60)
+    labelled, bare = (diagnose(model, f) for f in (shapes / "fog", flattened(shapes / "fog", "bare")))
+    assert (bare.estimated_accuracy, bare.sources) == (labelled.estimated_accuracy, labelled.sources)
+    assert (bare.check, bare.sampled, bare.images, labelled.check.images) == (None, 60, 160, 60)
+
+
+def test_labels_on_some_images_give_a_check(model, shapes):
+    shutil.copytree(shapes / "chalk/disc", flattened(shapes / "fog", "site") + "/Disc")
+    check = diagnose(model, "site").check
+    hits = sum(found.label == "disc" for found in model.predict(list(Path("site/Disc").iterdir())))
+    assert (check.images, check.accuracy) == (40, hits / 40)
+
+
+def test_fifty_images_suffice(model, shapes):
+    assert diagnose(model, flattened(shapes / "paint", "fifty", 50)).verdict == "near"
+    with pytest.raises(InputError, match="has 49 images.*at least 50"):
+        diagnose(model, flattened(shapes / "paint", "fewer", 49))
+
+
+@pytest.mark.parametrize(("style", "count"), [("fog", 50), ("stripes", 50), ("fog", 150)])
+def test_fresh_samples_of_a_baseline_rarely_alarm(style, count, model):
+    random = np.random.default_rng(1)
+    drawn = [draw_shape(shape, style, random).resize((32, 32), 2) for shape in SHAPES * 200]
+    pixels = np.stack(drawn)
+    styles, probabilities = signatures(pixels), model.probabilities(pixels)
+
+    def seen(rows):
+        return site.Observation([""] * count, styles[rows], probabilities[rows], -1 + 0 * rows, [])
+
+    draws = (random.permutation(800)[: 2 * count].reshape(2, -1) for _ in range(60))
+    place = site.Site("", count, [], [])
+    verdicts = [assess(model.card, place, seen(a), seen(b), 0).verdict for a, b in draws]
+    assert verdicts.count("near") > 0.95 * len(verdicts)
+
+
+def test_watching_a_site_without_torch(process, onnx_file, shapes):
+    def status(target, *options):
+        command = ["bound", onnx_file, "--target", shapes / target, "--baseline", shapes / "fog"]
+        running = process(*command, *options, prelude=NO_TORCH)
+        assert "need the run" in running.communicate()[0]
+        return running.returncode
+
+    assert status("fog", "--fail-on", "shifted", "--report", "r.html") == 0
+    assert status("chalk", "--fail-on", "shifted") == 3
+
+
+def test_the_terms_add_up(of_mode):
+    d, sources = of_mode, of_mode.sources.values()
+    assert sum(source.weight for source in sources) == pytest.approx(1)
+    mean_distance = sum(source.weight * source.distance for source in sources)
+    assert d.terms.source == pytest.approx(0.7 * d.lipschitz * mean_distance)
+    assert d.terms.exploration == pytest.approx(0.3 * d.lipschitz * d.explored.min_distance)
+    assert d.risk == pytest.approx(0.7 * d.risks.clean + 0.3 * max(d.risks.searched, d.risks.at_minimum))
+    assert d.bound == pytest.approx(d.risk + d.terms.source + d.terms.exploration)
+    assert d.vacuous == (d.bound > math.log(4))
+    assert d.explored.min_distance <= min(source.distance for source in sources) + 1e-9
+    assert d.risks.searched > d.risks.clean and d.bound > d.check.risk
+    assert d.lipschitz == d.lipschitz_estimates.gradient > d.lipschitz_estimates.secant > 0
+
+
+def test_the_curves_pass_through_the_run(of_mode):
+    assert of_mode.curves["beta"][3].bound == of_mode.curves["gamma"][-1].bound == of_mode.bound
+    reach = [point.terms.exploration for point in of_mode.curves["gamma"]]
+    assert reach == sorted(reach, reverse=True)
+
+
+def test_a_run_without_exploration(of_erm):
+    assert (of_erm.beta, of_erm.terms.exploration, of_erm.explored.distance) == (0, 0, None)
+    assert of_erm.risk == of_erm.risks.clean < of_erm.risks.shuffled
+
+
+def test_mode_a_measures_in_its_own_styles(quick, shapes):
+    settings = {"model.pretrained": False, "decoder_steps": 3, "gamma": 0.5}
+    run = quick(method="mode-a", target="fog", settings=settings).run
+    found = bound(load_run(run), target=shapes / "fog")
+    assert (found.style, found.beta, found.gamma) == ("AdaINStyle", 0.4, 0.5)
+    assert found.sources["paint"].size == 10 and found.explored.distance > 0
+
+
+def test_the_report_in_a_browser(of_mode, shapes, tmp_path):
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    if not browser:
+        pytest.skip("no Chromium on PATH")
+    name = "<script>document.title='ran'<\\script><img src=x>"
+    outlier = replace(of_mode.outliers[0], label=name, path=shutil.copy(of_mode.outliers[0].path, f"{name}.png"))
+    source = of_mode.sources["paint"]
+    write_report(replace(of_mode, target=name, outliers=[outlier], sources={name: source}), "r.html")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
+    flags += " --disable-background-networking --disable-component-update"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [browser, *flags.split(), f"--user-data-dir={tmp_path}/profile", f"file://{tmp_path}/r.html"]
+    page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    assert "<script" not in page and page.count("&lt;script&gt;") == 5
+    assert page.index(f'id="verdict">{of_mode.verdict}<') < page.index("<h2>")
+    pictures = re.findall(r'<img [^>]*src="([^"]*)"', page)
+    assert len(pictures) == 6 and all(url.startswith("data:image/") for url in pictures)
+    assert "href=" not in page

@@ -1,0 +1,76 @@
+from pathlib import Path
+
+import pytest
+
+from modekit.core import InputError
+from modekit.train.configure import gather, presets, resolve
+
+
+def test_later_wins():
+    Path("a.toml").write_text(
+        'preset = "pacs"\nbatch_size = 8\nsteps = 7\nbeta = 0.5\n[augment]\nflip = false'
+    )
+    settings = resolve(gather(None, "a.toml", {"batch_size": 4}, {"optimizer.weight_decay": "0"}))
+    assert (settings.batch_size, settings.steps, settings.epochs) == (4, 7, None)
+    assert (settings.optimizer.name, settings.optimizer.weight_decay) == ("sgd", 0)
+    assert (settings.options["beta"], settings.options["search"]) == (0.5, "exact")
+    assert not settings.augment.flip and settings.augment.crop == 0.8
+
+
+def test_a_file_from_notepad_reads_like_a_clean_one():
+    text = 'size = "64x48"\nsources = ["café"]\n[optimizer]\nlr = 1e-4\n'
+    Path("clean.toml").write_bytes(text.encode())
+    Path("notepad.toml").write_bytes(text.replace("\n", " \r\n").encode("utf-8-sig"))
+    assert resolve(gather(None, "notepad.toml")) == resolve(gather(None, "clean.toml"))
+    assert resolve(gather(None, "clean.toml")).size == (64, 48)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("size = 64".encode("utf-16"), "UTF-8"),
+        ("method = \u201cerm\u201d".encode(), "line 1.*straight quotes"),
+        (b'[model]\nweights = "C:\\nets\\resnet.pth"', "single quotes"),
+        (b"[optimiser]\nlr = 1", "Did you mean 'optimizer.lr'"),
+    ],
+)
+def test_a_bad_file_names_the_cause(content, cause):
+    Path("a.toml").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        resolve(gather(None, "a.toml"))
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"beta": "1.5"}, "beta='1.5'.*less than or equal to 1"),
+        ({"gamma": "nan"}, "gamma"),
+        ({"share": 0}, "share"),
+        ({"providers": "2.5"}, "providers"),
+        ({"search": "slow"}, "'fast', 'exact' or 'random'"),
+        ({"size": "big"}, "128x256"),
+        ({"size": 100000}, "size"),
+        ({"epochs": 1, "steps": 1}, "not both"),
+        ({"method": "erm", "beta": 0.3}, "Unknown setting 'beta'.*augment.flip"),
+        ({"method": "mode-a", "encoder": "a.pth"}, "give both"),
+        ({"domain_weights": "learned", "domain_labels": False}, "needs domain_labels"),
+    ],
+)
+def test_bad_values_are_refused_by_name(given, cause):
+    with pytest.raises(InputError, match=cause):
+        resolve(given)
+
+
+@pytest.mark.parametrize("method", ["erm", "mode-f", "mode-a"])
+@pytest.mark.parametrize("preset", presets())
+def test_every_preset_suits_every_method(preset, method):
+    settings = resolve(gather(preset, None, {"method": method}))
+    assert settings.options.get("search") == (None if method == "erm" else "exact")
+
+
+def test_a_preset_says_when_the_weights_are_not_its_own(cli, few_shapes):
+    options = ["--preset", "pacs", "--target", "nowhere"]
+    assert "tuned for torchvision's weights" in cli("train", few_shapes, *options).err
+    assert (
+        "tuned for" not in cli("train", few_shapes, *options, "--backbone", "resnet18.tv_in1k").err
+    )

@@ -1,0 +1,137 @@
+import json
+import random
+import shlex
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+from modekit.core import InputError, ModekitError
+from modekit.train import train
+from modekit.train.engine.update import Updater
+from modekit.train.methods import METHODS
+
+COMMON = {"model.pretrained": False, "model.dropout": 0.2, "evaluate_every": 2}
+EXTRA = {"mode-a": {"decoder_steps": 2}}
+CASES = [
+    *({"method": name, **EXTRA.get(name, {})} for name in METHODS),
+    {"search": "exact", "search_steps": 2, "optimizer.name": "sgd", "data.balance": "both"},
+    {"providers_from": "fixed", "domain_weights": "learned", "share": 0.5},
+]
+
+
+@pytest.fixture
+def interrupt_at(monkeypatch):
+    def arm(step, number=signal.SIGINT):
+        left, original = [step], Updater.set_rate
+
+        def counted(self, rate):
+            left[0] -= 1
+            if left[0] == 0:
+                signal.raise_signal(number)
+            original(self, rate)
+
+        monkeypatch.setattr(Updater, "set_rate", counted)
+
+    return arm
+
+
+def same(name, first="whole", second="broken"):
+    return Path(first, name).read_bytes() == Path(second, name).read_bytes()
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_resuming_reaches_the_same_bits(case, quick, few_shapes, interrupt_at):
+    recipe = {"backbone": "test_resnet", "size": 32, "steps": 6, "select_by": "last"}
+    whole = quick(out="whole", settings=COMMON | case, **recipe)
+    interrupt_at(3)
+    with pytest.raises(ModekitError, match="step 3 of 6.*--out broken --resume"):
+        quick(out="broken", settings=COMMON | case, **recipe)
+    resumed = train(few_shapes, out="broken", resume=True)
+    assert same("weights.safetensors") and same("card.json")
+    assert (resumed.resumed_from_step, whole.resumed_from_step) == (3, 0)
+    assert (resumed.final_loss, resumed.explored_loss) == (whole.final_loss, whole.explored_loss)
+    assert train(few_shapes, out="broken", resume=True).resumed_from_step == 6
+
+
+def test_sigterm_saves_and_prints_a_command_that_works(cli, few_shapes, interrupt_at):
+    interrupt_at(2, signal.SIGTERM)
+    data = shutil.copytree(few_shapes, "my $data")
+    stopped = cli("train", data, "--backbone", "convnet", "--size", 16, "--steps", 4)
+    assert stopped.status == 1
+    assert "has not finished" in cli("export").err
+    command = shlex.split(stopped.err.split("To go on: ")[1])
+    assert cli(*command[1:], "--json").json["resumed_from_step"] == 2
+
+
+def test_other_settings_or_data_are_refused(quick, few_shapes, interrupt_at, put):
+    data = Path(shutil.copytree(few_shapes, "data"))
+    interrupt_at(1)
+    with pytest.raises(ModekitError):
+        quick(data)
+    with pytest.raises(InputError, match="optimizer.lr was 0.001, and is now 0.5"):
+        quick(data, resume=True, lr=0.5)
+    with pytest.raises(InputError, match="method was mode-f, and is now erm"):
+        quick(data, resume=True, method="erm")
+    put("fog/disc/0000.png", "fog/disc/extra.png")
+    with pytest.raises(
+        InputError, match=r"1 new \(fog/disc/extra.png\), 1 changed \(fog/disc/0000"
+    ):
+        quick(data, resume=True)
+    [run] = Path("runs").iterdir()
+    assert quick(few_shapes, out=run, resume=True).resumed_from_step == 1  # moved, but the same
+
+
+def test_two_processes_cannot_write_one_run(quick):
+    Path("run").mkdir()
+    with FileLock("run/.lock"), pytest.raises(InputError, match="Another process"):
+        quick(out="run")
+
+
+def test_a_full_disk_leaves_the_last_checkpoint(quick, interrupt_at):
+    resource = pytest.importorskip("resource")
+    interrupt_at(1)
+    with pytest.raises(ModekitError):
+        quick(out="broken")
+    before, limits = (
+        Path("broken/state.safetensors").read_bytes(),
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        with pytest.raises(ModekitError, match="Cannot write broken/state.safetensors"):
+            quick(out="broken", resume=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert Path("broken/state.safetensors").read_bytes() == before
+    quick(out="broken", resume=True)
+    quick(out="whole")
+    assert same("weights.safetensors")
+
+
+@pytest.mark.slow
+def test_real_processes_killed_at_random_moments(process, few_shapes):
+    options = "--backbone test_resnet --no-pretrained --size 32 --steps 60 --batch-size 8 --json"
+    command = [
+        "train",
+        few_shapes,
+        *options.split(),
+        "--device",
+        "cpu",
+        "--set",
+        "evaluate_every=2",
+    ]
+    assert process(*command, "--out", "whole").communicate()[0]
+    chance = random.Random(0)
+    for cue in ("Run:", "Step", "Step", "Step 60 "):
+        with process(*command, "--out", "broken", "--resume") as running:
+            assert any(line.startswith(cue) for line in running.stderr)
+            time.sleep(chance.uniform(0, 0.15))
+            running.kill()
+    result = json.loads(process(*command, "--out", "broken", "--resume").communicate()[0])
+    assert result["resumed_from_step"] >= 56
+    assert same("weights.safetensors") and same("card.json")
+    assert {p.name for p in Path("broken").iterdir()} == {p.name for p in Path("whole").iterdir()}
