@@ -76,19 +76,24 @@ def predict(
     """Label images with an ONNX file."""
     from modekit import infer
 
-    result = infer.predict(
-        model,
-        paths,
-        out=out or (None if json else sys.stdout),
-        format=format,
-        top_k=top_k,
-        probabilities=probabilities,
-        min_confidence=min_confidence,
-        resume=resume,
-        keep=json,
-        device=device,
-        batch_size=batch_size,
-    )
+    try:
+        result = infer.predict(
+            model,
+            paths,
+            out=out or (None if json else sys.stdout),
+            format=format,
+            top_k=top_k,
+            probabilities=probabilities,
+            min_confidence=min_confidence,
+            resume=resume,
+            keep=json,
+            device=device,
+            batch_size=batch_size,
+        )
+    except KeyboardInterrupt:
+        advice = f" The finished rows are in {out}: add --resume to go on." if out else ""
+        print(f"Stopped.{advice}", file=sys.stderr)
+        raise Exit(1) from None
     if json:
         print_json(result)
     elif out:

@@ -2,11 +2,11 @@
 
 import base64
 import json
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError, model_validator
 
 from modekit.core.errors import InputError, explain
 from modekit.core.images import Fit, Frame
@@ -22,12 +22,17 @@ class _Record(BaseModel):
 class Packed(_Record):
     """A two-dimensional array of little-endian numbers, as base64 text."""
 
-    dtype: str
-    rows: int
+    dtype: Literal["<u2", "<f2", "<f4"]
+    rows: PositiveInt
     data: str
 
+    @model_validator(mode="after")
+    def _unpacks(self) -> Self:
+        self.array()
+        return self
+
     @classmethod
-    def of(cls, array: NDArray[Any], dtype: str) -> "Packed":
+    def of(cls, array: NDArray[Any], dtype: Literal["<u2", "<f2", "<f4"]) -> "Packed":
         data = base64.b64encode(array.astype(dtype).tobytes()).decode()
         return cls(dtype=dtype, rows=len(array), data=data)
 

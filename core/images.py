@@ -55,16 +55,15 @@ def load_image(source: ImageSource, frame: Frame) -> Pixels:
     """An image as a viewer shows it, fitted to the frame: uint8 RGB, `[height, width, 3]`."""
     if isinstance(source, np.ndarray):
         return _render(_from_array(source), frame)
-    if isinstance(source, Image.Image):
-        return _render(ImageOps.exif_transpose(source), frame)
-    name = os.fspath(source)
+    name = "a PIL image" if isinstance(source, Image.Image) else os.fspath(source)
     try:
+        if isinstance(source, Image.Image):
+            return _render(source.copy(), frame)
         with Image.open(name, formats=_formats()) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             # A large JPEG decodes several times faster at a fraction of its size.
             image.draft(None, (2 * max(frame.size),) * 2)
-            ImageOps.exif_transpose(image, in_place=True)
             return _render(image, frame)
     except Image.DecompressionBombError as error:
         limit = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
@@ -98,7 +97,8 @@ def _why_unidentified(path: Path) -> str:
 
 
 def _from_array(array: Pixels) -> Image.Image:
-    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
+    shaped = array.ndim >= 2 and array.size and array.shape[2:] in ((), (3,), (4,))
+    if array.dtype != np.uint8 or not shaped:
         raise InputError(
             "An image array must be uint8, and [height, width], [height, width, 3] (RGB) or "
             f"[height, width, 4]. Got {array.dtype} {list(array.shape)}."
@@ -107,6 +107,9 @@ def _from_array(array: Pixels) -> Image.Image:
 
 
 def _render(image: Image.Image, frame: Frame) -> Pixels:
+    image.load()
+    with suppress(*_DAMAGE):  # cameras write malformed EXIF, and viewers put up with it
+        ImageOps.exif_transpose(image, in_place=True)
     profile = image.info.get("icc_profile")
     image = _opaque(_eight_bit(image))
     height, width = frame.size

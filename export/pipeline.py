@@ -68,13 +68,13 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise InputError(f"--out {path}: the name must end in .onnx.")
     check_output(path)
-    images = RunImages.of(model.run, data)
+    images = RunImages(model.run, data)
     real = images.present or data is not None or precision != "fp32"
     rows = _sample(images.validation, _VERIFIED_IMAGES[precision])
     if real:
-        images.pixels(rows[:1])  # fails now, if it is going to
+        images.required()
     else:
-        log.warning("%s is gone, so drawn images verify the file. --data names it", images.data)
+        log.warning("The run's images are gone, so drawn ones verify the file. See --data")
 
     log.info("Tracing %s", model.card.backbone)
     graph = trace(model)

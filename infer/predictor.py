@@ -18,7 +18,7 @@ from modekit.infer.runner import BoundRunner
 from modekit.infer.runtime import Device, open_session
 
 _CPU_BATCH, _GPU_BATCH = 8, 64
-_MOST_WORKERS = 32
+_MOST_WORKERS = 64
 
 
 @dataclass(frozen=True)

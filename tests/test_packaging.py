@@ -38,7 +38,9 @@ def source(repository, tmp_path_factory):
     """A git repository with the sources as they are now."""
     root = tmp_path_factory.mktemp("source")
     for name in PACKAGES:
-        shutil.copytree(repository / name, root / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            repository / name, root / name, ignore=shutil.ignore_patterns("__pycache__")
+        )
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(repository / name, root)
     git = ["git", "-C", root, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
@@ -68,7 +70,9 @@ def test_the_demo_runs_outside_the_checkout(way, wheel, source):
     # The dependencies are borrowed, as torch takes gigabytes. The editable modekit is not.
     [packages] = Path("env/lib").glob("*/site-packages")
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    assert run(python, "-c", "import modekit.cli as c; print(c.__file__)").startswith(str(Path.cwd()))
+    assert run(python, "-c", "import modekit.cli as c; print(c.__file__)").startswith(
+        str(Path.cwd())
+    )
     shown = run("env/bin/modekit", "demo", "--steps", 10)
     assert all(part in shown for part in ("erm", "mode-f", "Eq. 52", "modekit explore"))
     assert len(Path("modekit-demo/predictions.csv").read_text().splitlines()) == 401

@@ -59,8 +59,7 @@ def bound(
     if seed < 0:
         raise InputError(f"The seed must not be negative, and is {seed}.")
     model = run if isinstance(run, TrainedModel) else load_run(run, device=device)
-    images = RunImages.of(model.run, data)
-    images.pixels(images.validation[:1])  # fails now, if it is going to
+    images = RunImages(model.run, data).required()
     site = _find_site(model, images, target, seed)
     gatherer = _Gatherer(model, images, seed)
     accepted = None if baseline is None else observe(model, open_site(baseline, seed))
@@ -80,12 +79,14 @@ def _find_site(model: TrainedModel, images: RunImages, target: StrPath | None, s
     if name is None:
         raise InputError("This run has no target of its own. Give --target DOMAIN or FOLDER.")
     if target is not None and Path(name).exists():
-        log.info("Taking %s as a path", name)
+        log.info("Target: the images in %s", Path(name).absolute())
         return open_site(name, seed)
     dataset = index_for(model.settings, images.data)
     try:
         domain = dataset.find_domain(name)
     except InputError:
+        if (images.data / name).is_dir():  # a site without labels, beside the domains
+            return open_site(images.data / name, seed)
         raise unknown("folder or domain", name, dataset.domain_names) from None
     return site_of(dataset.only([domain]), domain, seed)
 
@@ -110,10 +111,11 @@ class _Gatherer:
         )
 
     def style_space(self, target: Sequence[str], samples: int | None) -> StyleSpace:
-        names, domains = list(self.recipe.sources), self.images.domains
-        counts = np.bincount(domains)
+        names, present = list(self.recipe.sources), self.images.rows
+        domains = self.images.domains[present]
+        counts = np.bincount(domains, minlength=len(names))
         if counts.min() < 2:
-            raise InputError(f"{names[counts.argmin()]} has one image, and a floor needs two.")
+            raise InputError(f"A floor needs two images, and {names[counts.argmin()]} has fewer.")
         if samples is None:
             one = self._styles(self.images.pixels(self.images.validation[:1]))
             held = 2 * (len(names) + 1) + self.recipe.providers + 1
@@ -126,7 +128,7 @@ class _Gatherer:
             sources = {}
             for domain, name in enumerate(names):
                 bar.advance()
-                rows = self.generator.permutation(np.flatnonzero(domains == domain))[: len(seen)]
+                rows = self.generator.permutation(present[domains == domain])[: len(seen)]
                 sources[name] = np.concatenate(list(map(self._styles, self.images.batches(rows))))
         return StyleSpace(seen, sources, self.recipe, self.seed)
 

@@ -16,7 +16,7 @@ from modekit.train.configure import Flat, gather, merge, resolve
 from modekit.train.data.batches import Batches
 from modekit.train.data.record import record_of
 from modekit.train.data.sources import Sources, load_sources
-from modekit.train.engine.interrupt import Interrupted
+from modekit.train.engine.interrupt import interruptible
 from modekit.train.engine.loop import Loop, reseed
 from modekit.train.engine.method import Method, Setup
 from modekit.train.finish import TrainResult, finish, stored_result
@@ -115,17 +115,16 @@ def _fit(
             skipped = {p.path: p.message for p in sources.problems if p.kind == "unreadable"}
             notes = {"mechanism": _name_of(mechanism), "skipped": skipped}
             folder.begin(run, settings, data, record_of(sources), **notes)
-        plan.describe(settings, steps, f"{device} in {'bf16' if bfloat16 else 'fp32'}", run.path)
+        hardware = f"{device} in {'bf16' if bfloat16 else 'fp32'}"
+        plan.describe(settings, steps, batches.sampler.batch_size, hardware, run.path)
         loop = Loop(run, settings, method, sources, batches, steps)
-        try:
+        command = ["modekit", "train", str(data), "--out", str(run.path), "--resume"]
+        with interruptible(shlex.join(command)):
             loop.start()
             first_step = loop.progress.step
             with torch.backends.cudnn.flags(enabled=True, benchmark=True):
                 loop.train()
             return finish(loop, domains.target, first_step)
-        except (Interrupted, KeyboardInterrupt) as stop:
-            command = shlex.join(["modekit", "train", str(data), "--out", str(run.path)])
-            raise Interrupted(f"{str(stop) or 'Stopped.'} To go on: {command} --resume") from None
 
 
 def _build_method(

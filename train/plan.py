@@ -30,6 +30,13 @@ def index_for(settings: Settings, data: StrPath) -> DomainDataset:
 
 
 def choose_domains(dataset: DomainDataset, settings: Settings) -> Domains:
+    for problem in dataset.problems:
+        unlabelled = problem.kind == "unlabelled" and Path(problem.path).name == settings.target
+        if unlabelled and settings.target not in dataset.domain_names:
+            raise InputError(
+                f"{problem.path} has no class folders, so it cannot be scored. Train without "
+                "--target, and then judge it with 'modekit bound --target FOLDER'."
+            )
     target = None if settings.target is None else dataset.find_domain(settings.target)
     names = [name for name in dataset.domain_names if name != target]
     if settings.sources:
@@ -68,7 +75,7 @@ def choose_epochs(steps_per_epoch: int, device: torch.device) -> int:
     return max(1, min(_MOST_EPOCHS, round(_CPU_STEPS / steps_per_epoch)))
 
 
-def describe(settings: Settings, steps: int, device: str, out: Path) -> None:
+def describe(settings: Settings, steps: int, batch_size: int, device: str, out: Path) -> None:
     assert settings.size
     model, optimizer = settings.model, settings.optimizer
     pretrained = model.pretrained and settings.backbone != "convnet"
@@ -78,7 +85,7 @@ def describe(settings: Settings, steps: int, device: str, out: Path) -> None:
     log.info("Size: %dx%d (%s), on %s", *settings.size, settings.fit, device)
     log.info(
         "Length: %s%d steps of %d images; %s at %g, %s",
-        *(length, steps, settings.batch_size, optimizer.name, optimizer.lr, optimizer.schedule),
+        *(length, steps, batch_size, optimizer.name, optimizer.lr, optimizer.schedule),
     )
     used = (f"{name}={value}".lower() for name, value in settings.augment if value)
     log.info("Augmentation: %s", listing(used))

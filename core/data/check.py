@@ -8,7 +8,7 @@ import numpy as np
 from modekit.core.console import Bar
 from modekit.core.data.dataset import DomainDataset, Problem
 from modekit.core.data.index import Layout, index_dataset
-from modekit.core.data.problems import copy_problems, index_problems
+from modekit.core.data.problems import copy_problems, index_problems, near_copy_problems
 from modekit.core.files import StrPath
 from modekit.core.images import Frame, load_image
 from modekit.core.loading import decode_batches, digest
@@ -43,14 +43,18 @@ def check(
     dataset = index_dataset(data, layout=layout, lists=lists, group_by=group_by)
     problems = index_problems(dataset)
     digests: list[int] = []
+    thumbnails = np.zeros((len(dataset), 16, 16), np.uint8)
     with Bar("Reading images", len(dataset)) as bar:
         for batch in decode_batches(map(dataset.path, range(len(dataset))), _FRAME):
+            grey = batch.images.reshape(-1, 16, 4, 16, 12).mean(axis=(2, 4), dtype=np.float32)
+            thumbnails[len(digests) + np.flatnonzero(batch.readable)] = grey.round()
             images = iter(batch.images)
             digests += (digest(next(images)) if readable else 0 for readable in batch.readable)
             problems += (Problem("unreadable", f.path, f.message) for f in batch.failures.values())
             bar.advance(len(batch.paths))
     pictures = np.array(digests, np.uint64)
     problems += copy_problems(dataset, pictures)
+    problems += near_copy_problems(dataset, pictures, thumbnails)
     if sheet is not None and pictures.any():
         _draw(dataset.where(pictures != 0), Path(sheet))
     counts = {

@@ -76,7 +76,7 @@ def _tidy(places: list[_Place], level: int, top_is_domains: bool) -> Iterator[_P
     below = [place for group in children.values() for place in group]
     keys = {name_key(name) for name in children}
     # A class may be called "train". Splits have only splits beside them, and folders below.
-    nested = all(_children(group, level + 1) for group in children.values())
+    nested = any(_children(group, level + 1) for group in children.values())
     domains = level == 0 and top_is_domains and all(len(place.names) < 3 for place in below)
     if nested and not domains and keys <= {*SPLIT_NAMES, "full"}:
         flattened = [
@@ -119,6 +119,8 @@ def _guess_levels(root: Path, places: list[_Place], known: set[str]) -> Levels:
     if not nested:
         return "classes"
     seen = Counter(child for children in nested.values() for child in children)
+    if len(seen) == 1 and not known & seen.keys():  # cat/images/, dog/images/
+        return "classes"
     shared = {child for child, count in seen.items() if count > 1} | known
     if 2 * sum(seen[child] for child in shared) >= seen.total():
         return "domains"

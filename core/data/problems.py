@@ -13,6 +13,8 @@ from modekit.core.data.dataset import DomainDataset, Problem, Split, name_key
 from modekit.core.errors import listing
 
 _MOST_NAMES_COMPARED = 300
+_NEIGHBOURS = 4
+_LEAST_CONTRAST, _NEAR_COPY_ERROR = 32, 1.5  # in grey levels of a thumbnail
 
 
 def index_problems(dataset: DomainDataset) -> list[Problem]:
@@ -89,13 +91,40 @@ def copy_problems(dataset: DomainDataset, digests: NDArray[np.uint64]) -> Iterat
     _, firsts, inverse = np.unique(digests, return_index=True, return_inverse=True)
     for row in np.flatnonzero((firsts[inverse] != np.arange(len(digests))) & (digests != 0)):
         first = firsts[inverse[row]]
-        differences = {
-            "class": dataset.labels[row] != dataset.labels[first],
-            "domain": dataset.domains[row] != dataset.domains[first],
-            "split": _side(dataset.entries[row].split) != _side(dataset.entries[first].split),
-        }
-        if across := [name for name, differs in differences.items() if differs]:
+        if across := _differences(dataset, first, row):
             message = (
                 f"the same picture as {dataset.path(first)}, in another {' and '.join(across)}"
             )
             yield Problem("duplicate", dataset.path(row), message)
+
+
+def near_copy_problems(
+    dataset: DomainDataset, digests: NDArray[np.uint64], thumbnails: NDArray[np.uint8]
+) -> Iterator[Problem]:
+    """A picture that was resized or compressed again, in another domain or split.
+
+    Within a domain and split they are not reported: a fixed camera's frames may all look alike.
+    """
+    from scipy.spatial import KDTree
+
+    rows = np.unique(digests, return_index=True)[1]
+    rows = rows[np.ptp(thumbnails, axis=(1, 2))[rows] >= _LEAST_CONTRAST]
+    side = thumbnails.shape[1] // 4
+    blocks = thumbnails[rows].reshape(-1, 4, side, 4, side).mean(axis=(2, 4)).reshape(-1, 16)
+    gaps, neighbours = KDTree(blocks).query(blocks, _NEIGHBOURS, eps=1, distance_upper_bound=6)
+    pairs = {(rows[i], rows[neighbours[i, k]]) for i, k in np.argwhere(np.isfinite(gaps))}
+    for first, row in sorted({(min(pair), max(pair)) for pair in pairs if pair[0] != pair[1]}):
+        across = _differences(dataset, first, row)
+        change = thumbnails[first].astype(np.float32) - thumbnails[row]
+        if set(across) - {"class"} and np.square(change).mean() < _NEAR_COPY_ERROR**2:
+            other = f"{dataset.path(first)}, in another {' and '.join(across)}"
+            yield Problem("duplicate", dataset.path(row), f"nearly the same picture as {other}")
+
+
+def _differences(dataset: DomainDataset, a: np.integer, b: np.integer) -> list[str]:
+    differs = {
+        "class": dataset.labels[a] != dataset.labels[b],
+        "domain": dataset.domains[a] != dataset.domains[b],
+        "split": _side(dataset.entries[a].split) != _side(dataset.entries[b].split),
+    }
+    return [name for name in differs if differs[name]]

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 from PIL import Image
@@ -46,4 +47,14 @@ def test_names_cannot_steer_the_terminal_or_break_the_sheet(cli, put):
     assert "\x1b" not in shown and "[bold]b" in shown
     assert (
         cli("check", put("$x^$/1.png", "b/1.png", root=root / "2"), "--sheet", "s.png").status == 0
+    )
+
+
+def test_a_resized_and_recompressed_copy_is_found(few_shapes):
+    root = shutil.copytree(few_shapes, "data")
+    Image.open("data/paint/disc/0001.png").resize((150, 150)).save("data/fog/disc/web.jpg")
+    [problem] = check(root).problems
+    assert problem.kind == "duplicate"
+    assert {"web.jpg", "0001.png"} == set(
+        re.findall(r"\w+\.\w+", f"{problem.path} {problem.message}")
     )

@@ -186,3 +186,8 @@ def test_more_pixels_than_the_limit_are_refused_from_the_header(side, tmp_path):
     (tmp_path / "a.png").write_bytes(content)
     with pytest.raises(ImageError, match="limit of 250 megapixels"):
         load_image("a.png", FRAME)
+
+
+def test_malformed_exif_does_not_hide_a_picture():
+    Image.fromarray(PICTURE).save("a.png", exif=b"Exif\0\0not a directory")
+    assert error("a.png", PICTURE) == 0

@@ -51,7 +51,9 @@ def test_domains_and_classes_are_found(pattern, tmp_path):
     assert table(index_dataset(tmp_path)) == expected
 
 
-@pytest.mark.parametrize("pattern", ["{c}/a.png", "site/{c}/a.png", "{s}/{c}/a.png"])
+@pytest.mark.parametrize(
+    "pattern", ["{c}/a.png", "site/{c}/a.png", "{s}/{c}/a.png", "{c}/images/a.png"]
+)
 def test_class_folders_are_one_domain(pattern, tmp_path):
     found = index_dataset(fill(tmp_path / "site", pattern, splits=("train", "val")))
     assert (found.domain_names, found.classes) == (("site",), ("cat", "dog"))

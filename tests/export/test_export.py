@@ -38,7 +38,7 @@ def test_the_file_scores_as_its_run(onnx_file, good_run, shapes):
 
 def assert_no_local_path(path, repository):
     content = path.read_bytes()
-    for place in (repository, sys.prefix, path.parent, ".py"+'"'):
+    for place in (repository, sys.prefix, path.parent, ".py" + '"'):
         assert str(place).encode() not in content
 
 
@@ -56,7 +56,9 @@ def test_each_precision(precision, size, cli, good_run, onnx_file, repository):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-@pytest.mark.parametrize("backbone", ["test_resnet", "test_convnext", "test_efficientnet", "test_vit"])
+@pytest.mark.parametrize(
+    "backbone", ["test_resnet", "test_convnext", "test_efficientnet", "test_vit"]
+)
 def test_each_family_trains_with_mode_exports_and_agrees(backbone, precision, quick, repository):
     run = quick(backbone=backbone, size="32x64", settings={"model.pretrained": False}).run
     result = export(run, precision=precision, tolerance=1)
@@ -70,7 +72,9 @@ def scrambled(graph, *_):
     return graph
 
 
-def test_a_file_that_loses_accuracy_or_disagrees_is_refused(good_run, onnx_file, monkeypatch, tmp_path):
+def test_a_file_that_loses_accuracy_or_disagrees_is_refused(
+    good_run, onnx_file, monkeypatch, tmp_path
+):
     monkeypatch.setattr(pipeline, "trace", lambda _: scrambled(onnx.load(onnx_file)))
     with pytest.raises(ModekitError, match="accuracy falls from.*--tolerance 0.01"):
         export(good_run.run, out="m.onnx", precision="int8")
@@ -91,3 +95,10 @@ def test_a_moved_run_exports_and_takes_data(quick, few_shapes, cli):
     assert "--data" in cli("explore", "there").err
     assert cli("explore", "there", "--data", "moved").status == 0
     assert export("there", data="moved").accuracy is not None
+
+
+def test_images_that_were_cleaned_away_do_not_block_an_export(quick, few_shapes, cli):
+    quick(shutil.copytree(few_shapes, "data"), out="run")
+    shutil.rmtree("data/fog")
+    outcome = cli("export", "run", "--json")
+    assert outcome.json["images"] == 12 and "20 of the run's 80 images are gone" in outcome.err

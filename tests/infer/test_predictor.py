@@ -42,7 +42,10 @@ def test_threads_may_share_it(predictor, paths):
 
 def test_the_bound_runner_pads_and_is_safe_to_share(predictor):
     images = np.random.default_rng(0).integers(0, 256, (6, 32, 32, 3), np.uint8)
-    runner, parts = BoundRunner(predictor._session, images.shape, "cpu"), [images[n:] for n in range(6)]
+    runner, parts = (
+        BoundRunner(predictor._session, images.shape, "cpu"),
+        [images[n:] for n in range(6)],
+    )
     with ThreadPoolExecutor(4) as pool:
         for part, result in zip(parts * 3, pool.map(runner, parts * 3), strict=True):
             np.testing.assert_allclose(result, predictor.probabilities(part), atol=1e-5)
@@ -88,7 +91,10 @@ def test_doctor(cli, monkeypatch):
     def findings():
         return {found["name"]: found for found in cli("doctor", "--json").json["findings"]}
 
-    assert all(findings()[name]["works"] for name in ("training on cpu", "predicting on cpu", "ONNX Runtime"))
+    assert all(
+        findings()[name]["works"]
+        for name in ("training on cpu", "predicting on cpu", "ONNX Runtime")
+    )
     monkeypatch.setattr(runtime, "installed_builds", lambda: ["onnxruntime", "onnxruntime-gpu"])
     assert "pip uninstall" in findings()["ONNX Runtime"]["detail"]
 
@@ -103,4 +109,6 @@ def test_gpu_providers_score_as_the_run(device, precision, good_run, shapes):
     except InputError as error:
         pytest.skip(str(error))
     accuracy = evaluate(predictor, shapes / "fog").accuracy
-    assert predictor.device == device and accuracy == pytest.approx(good_run.target_accuracy, abs=0.02)
+    assert predictor.device == device and accuracy == pytest.approx(
+        good_run.target_accuracy, abs=0.02
+    )

@@ -64,8 +64,13 @@ def test_the_run_the_file_and_no_labels_agree(model, shapes, of_erm, monkeypatch
     assert (from_file.verdict, from_file.signatures) == (of_erm.verdict, of_erm.signatures)
     assert from_file.estimated_accuracy == pytest.approx(of_erm.estimated_accuracy, abs=1e-4)
     monkeypatch.setattr(site, "SAMPLE", 60)
-    labelled, bare = (diagnose(model, f) for f in (shapes / "fog", flattened(shapes / "fog", "bare")))
-    assert (bare.estimated_accuracy, bare.sources) == (labelled.estimated_accuracy, labelled.sources)
+    labelled, bare = (
+        diagnose(model, f) for f in (shapes / "fog", flattened(shapes / "fog", "bare"))
+    )
+    assert (bare.estimated_accuracy, bare.sources) == (
+        labelled.estimated_accuracy,
+        labelled.sources,
+    )
     assert (bare.check, bare.sampled, bare.images, labelled.check.images) == (None, 60, 160, 60)
 
 
@@ -115,7 +120,9 @@ def test_the_terms_add_up(of_mode):
     mean_distance = sum(source.weight * source.distance for source in sources)
     assert d.terms.source == pytest.approx(0.7 * d.lipschitz * mean_distance)
     assert d.terms.exploration == pytest.approx(0.3 * d.lipschitz * d.explored.min_distance)
-    assert d.risk == pytest.approx(0.7 * d.risks.clean + 0.3 * max(d.risks.searched, d.risks.at_minimum))
+    assert d.risk == pytest.approx(
+        0.7 * d.risks.clean + 0.3 * max(d.risks.searched, d.risks.at_minimum)
+    )
     assert d.bound == pytest.approx(d.risk + d.terms.source + d.terms.exploration)
     assert d.vacuous == (d.bound > math.log(4))
     assert d.explored.min_distance <= min(source.distance for source in sources) + 1e-9
@@ -147,13 +154,22 @@ def test_the_report_in_a_browser(of_mode, shapes, tmp_path):
     if not browser:
         pytest.skip("no Chromium on PATH")
     name = "<script>document.title='ran'<\\script><img src=x>"
-    outlier = replace(of_mode.outliers[0], label=name, path=shutil.copy(of_mode.outliers[0].path, f"{name}.png"))
+    outlier = replace(
+        of_mode.outliers[0], label=name, path=shutil.copy(of_mode.outliers[0].path, f"{name}.png")
+    )
     source = of_mode.sources["paint"]
-    write_report(replace(of_mode, target=name, outliers=[outlier], sources={name: source}), "r.html")
+    write_report(
+        replace(of_mode, target=name, outliers=[outlier], sources={name: source}), "r.html"
+    )
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
     flags += " --disable-background-networking --disable-component-update"
     flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [browser, *flags.split(), f"--user-data-dir={tmp_path}/profile", f"file://{tmp_path}/r.html"]
+    command = [
+        browser,
+        *flags.split(),
+        f"--user-data-dir={tmp_path}/profile",
+        f"file://{tmp_path}/r.html",
+    ]
     page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     assert "<script" not in page and page.count("&lt;script&gt;") == 5
     assert page.index(f'id="verdict">{of_mode.verdict}<') < page.index("<h2>")

@@ -25,7 +25,9 @@ def random():
 
 def test_w_of_a_shifted_cloud_is_the_shift(random):
     cloud, shift = random.normal(1e4, 1, (60, 5000)), random.normal(size=5000)
-    assert wasserstein(cloud, random.permutation(cloud) + shift) == pytest.approx(np.linalg.norm(shift))
+    assert wasserstein(cloud, random.permutation(cloud) + shift) == pytest.approx(
+        np.linalg.norm(shift)
+    )
 
 
 @pytest.mark.parametrize("sizes", [(50, 50), (37, 120)])
@@ -63,7 +65,9 @@ def test_the_minimum_is_a_real_distance_below_every_vertex(random):
     found = nearest_mixture(target, slots)
     assert found.distance == pytest.approx(wasserstein(target, np.tensordot(found.alpha, slots, 1)))
     assert found.distance <= min(wasserstein(target, slot) for slot in slots)
-    assert nearest_mixture(target, slots, 0).distance == pytest.approx(wasserstein(target, slots[0]))
+    assert nearest_mixture(target, slots, 0).distance == pytest.approx(
+        wasserstein(target, slots[0])
+    )
 
 
 def eq_52(loss, target, sources, beta, constant, random):
@@ -107,7 +111,9 @@ def test_eq_52_is_tight_for_a_shift_along_the_slope(beta, spread, random):
 
 
 def test_epsilon_of_a_worked_case():
-    given = Constants(b0=2, b1=3, loss_cap=4, diameter=5, weight_lipschitz=5, confidence=1 - 4 * math.exp(-2))
+    given = Constants(
+        b0=2, b1=3, loss_cap=4, diameter=5, weight_lipschitz=5, confidence=1 - 4 * math.exp(-2)
+    )
     found = epsilon([9, 16], [0.75, 0.25], beta=0.2, parameters=100, constants=given)
     clean, explored = 0.8 * (0.75 / 3 + 0.25 / 4), 0.2 / 5
     expected = [200 * clean, 300 * explored, 16 * clean, 16 * explored]

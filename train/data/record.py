@@ -1,16 +1,16 @@
 """The record, in a run, of which images it was trained and validated on."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from modekit.core.console import log
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
-from modekit.core.images import Frame, Pixels
-from modekit.core.loading import decode_batches
+from modekit.core.images import ImageError, Pixels
+from modekit.core.loading import decode_batches, digest
 from modekit.core.run import Run
 from modekit.core.scores import Integers
 from modekit.train.data.sources import Sources
@@ -55,49 +55,47 @@ def _by_file(record: Record) -> dict[str, tuple[str, tuple[str, str]]]:
     }
 
 
-@dataclass(frozen=True)
 class RunImages:
-    """The source images of a finished run, read from where they are now."""
+    """The source images of a finished run. `training` and `validation` are the rows still there.
 
-    data: Path
-    frame: Frame
-    files: list[str]
-    labels: Integers
-    domains: Integers
-    training: Integers
-    validation: Integers
+    `data` is the data set's new place, if it has moved.
+    """
 
-    @classmethod
-    def of(cls, run: Run, data: StrPath | None = None) -> "RunImages":
-        """`data` is the data set's new place, if it has moved."""
+    def __init__(self, run: Run, data: StrPath | None = None) -> None:
         record = run.read(Run.SPLIT)
-        validation = np.array(record["validation"])
-        return cls(
-            data=Path(run.manifest()["data"] if data is None else data),
-            frame=run.card().frame,
-            files=record["files"],
-            labels=np.array(record["labels"]),
-            domains=np.array(record["domains"]),
-            training=np.setdiff1d(np.arange(len(record["files"])), validation),
-            validation=validation,
-        )
+        self.data = Path(run.manifest()["data"] if data is None else data)
+        self.labels, self.domains = np.array(record["labels"]), np.array(record["domains"])
+        root = self.data.parent if self.data.is_file() else self.data
+        self._paths = [str(root / file) for file in record["files"]]
+        self._frame, self._digests, self._warned = run.card().frame, record["digests"], False
+        self.rows = np.flatnonzero([Path(path).is_file() for path in self._paths])
+        self.validation = np.intersect1d(self.rows, record["validation"])
+        self.training = np.setdiff1d(self.rows, self.validation)
+        if self.present and (gone := len(self._paths) - len(self.rows)):
+            log.warning("%d of the run's %d images are gone", gone, len(self._paths))
 
     @property
     def present(self) -> bool:
-        return Path(next(self._paths(self.validation))).is_file()
+        return bool(len(self.validation) and len(self.training))
+
+    def required(self) -> Self:
+        if not self.present:
+            raise InputError(
+                f"This needs the run's images, such as {self._paths[0]}, and they are not there. "
+                "Name the data set's new place with --data."
+            )
+        return self
 
     def batches(self, rows: Integers) -> Iterator[Pixels]:
-        for batch in decode_batches(self._paths(rows), self.frame):
+        expected = (int(self._digests[row], 16) for row in rows)
+        for batch in decode_batches((self._paths[row] for row in rows), self._frame):
             if failure := next(iter(batch.failures.values()), None):
-                raise InputError(
-                    f"The run's image {failure.path} cannot be read: {failure.message}. "
-                    "If the data set has moved, name its new place with --data."
-                )
+                raise ImageError(failure.path, f"{failure.message}. Restore it, or delete it.")
+            for path, image in zip(batch.paths, batch.images, strict=True):
+                if digest(image) != next(expected) and not self._warned:
+                    log.warning("Some images differ from those of the training, such as %s", path)
+                    self._warned = True
             yield batch.images
 
     def pixels(self, rows: Integers) -> Pixels:
         return np.concatenate(list(self.batches(rows)))
-
-    def _paths(self, rows: Integers) -> Iterator[str]:
-        root = self.data.parent if self.data.is_file() else self.data
-        return (str(root / self.files[row]) for row in rows)

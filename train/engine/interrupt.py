@@ -1,35 +1,48 @@
-"""Letting Ctrl-C and SIGTERM wait until a step has ended."""
+"""Ctrl-C and SIGTERM: they wait until a step has ended, and then say how to go on."""
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 from modekit.core.errors import ModekitError
 
 
 class Interrupted(ModekitError):
-    """Training was told to stop, and saved its state first."""
+    """Training was told to stop, and can be resumed."""
+
+
+@contextmanager
+def _handling(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
+    allowed = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if allowed else ()
+    previous = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
+
+
+@contextmanager
+def interruptible(resume_command: str) -> Iterator[None]:
+    try:
+        with _handling(signal.default_int_handler):
+            yield
+    except KeyboardInterrupt as stop:
+        raise Interrupted(f"{str(stop) or 'Stopped.'} To go on: {resume_command}") from None
 
 
 @contextmanager
 def deferred_signals() -> Iterator[threading.Event]:
     """An event that the first signal sets. A second signal acts at once."""
     asked = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield asked
-        return
-
-    def restore() -> None:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
     def defer(*_: object) -> None:
+        if asked.is_set():
+            raise KeyboardInterrupt
         asked.set()
-        restore()
 
-    previous = {number: signal.signal(number, defer) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
+    with _handling(defer):
         yield asked
-    finally:
-        restore()

@@ -15,7 +15,7 @@ from modekit.core.files import write_text
 from modekit.core.run import Run
 from modekit.train.data.batches import Batches
 from modekit.train.data.sources import Sources
-from modekit.train.engine.interrupt import Interrupted, deferred_signals
+from modekit.train.engine.interrupt import deferred_signals
 from modekit.train.engine.method import Losses, Method
 from modekit.train.engine.state import Progress, load_state, save_state, snapshot
 from modekit.train.engine.update import Updater, learning_rate
@@ -25,6 +25,7 @@ from modekit.train.settings import Settings
 _SECONDS_BETWEEN_SAVES = 120
 _GPU_STEPS_BETWEEN_READINGS = 20  # reading a loss makes the host wait for the GPU
 _STEPS_IN_STATUS = 20
+_MOST_EVALUATIONS = 100
 
 
 def reseed(seed: int, *occasion: int) -> None:
@@ -61,6 +62,8 @@ class Loop:
     def train(self) -> None:
         progress, per_epoch = self.progress, self.batches.steps_per_epoch
         on_gpu = self.method.classifier.mean.is_cuda
+        epochs_apart = math.ceil(self.steps / per_epoch / _MOST_EVALUATIONS)
+        period = self.settings.evaluate_every or per_epoch * epochs_apart
         self.method.train()
         self._read_at = time.perf_counter()
         with deferred_signals() as stop, Bar("Training", self.steps, progress.step) as bar:
@@ -73,7 +76,6 @@ class Loop:
                 progress.step = step + 1
 
                 stopping = stop.is_set()
-                period = self.settings.evaluate_every or per_epoch
                 evaluating = progress.step % period == 0 or progress.step == self.steps
                 if not on_gpu or len(self._unread) == _GPU_STEPS_BETWEEN_READINGS:
                     self._read_losses()
@@ -84,7 +86,7 @@ class Loop:
                 if evaluating or stopping or overdue:
                     self._save()
                 if stopping:
-                    raise Interrupted(
+                    raise KeyboardInterrupt(
                         f"Stopped at step {progress.step} of {self.steps}, and saved."
                     )
 

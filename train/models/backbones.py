@@ -113,6 +113,11 @@ def _from_timm(name: str, size: tuple[int, int], pretrained: bool, weights: str 
             return timm.create_model(name, pretrained or bool(weights), num_classes=0, **extra)  # type: ignore[arg-type]
 
     published = timm.models.get_pretrained_cfg(name.split(".")[0])
-    network = create(img_size=size) if published and published.fixed_input_size else create()
+    try:
+        network = create(img_size=size) if published and published.fixed_input_size else create()
+    except (TypeError, AssertionError) as error:
+        raise InputError(
+            f"timm cannot build {name} for {size[0]}x{size[1]}: {error!r}. Choose another --size."
+        ) from error
     config = timm.data.resolve_model_data_config(network)
     return Backbone(network, config["mean"], config["std"])
