@@ -19,6 +19,14 @@ from modekit.train import train
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
+BAN_TORCH = """
+import sys
+class Ban:
+    def find_spec(self, name, *_):
+        assert name != "torch"
+sys.meta_path.insert(0, Ban())
+"""
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
@@ -136,12 +144,12 @@ def cli(capsys):
 
 @pytest.fixture(scope="session")
 def process():
-    """The command line, in a process of its own. `prelude` is Python that runs before it."""
+    """The command line, in a process of its own. Without `torch`, importing it is an error."""
 
-    def start(*arguments, prelude="", **options):
-        script = f"{prelude}\nfrom modekit.cli import main\nmain()"
+    def start(*arguments, torch=True):
+        script = ("" if torch else BAN_TORCH) + "from modekit.cli import main; main()"
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = [sys.executable, "-c", script, *map(str, arguments)]
-        return subprocess.Popen(command, text=True, **pipes | options)
+        return subprocess.Popen(command, text=True, **pipes)
 
     return start

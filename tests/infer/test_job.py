@@ -11,7 +11,6 @@ from modekit.core import InputError
 from modekit.export import export
 from modekit.infer import predict
 
-NO_TORCH = "import sys; sys.modules.update(dict.fromkeys(['torch', 'onnx', 'timm']))"
 
 
 def rows(path):
@@ -29,7 +28,7 @@ def test_files_folders_and_patterns_keep_their_order(onnx_file, put):
 
 def test_standard_input_without_torch(process, onnx_file, few_shapes):
     paths = [str(path) for path in (few_shapes / "chalk/disc").iterdir()]
-    running = process("predict", onnx_file, "-", "--format", "jsonl", prelude=NO_TORCH)
+    running = process("predict", onnx_file, "-", "--format", "jsonl", torch=False)
     out, err = running.communicate("\r\n".join([*paths, "", ""]))
     assert [json.loads(line)["path"] for line in out.splitlines()] == paths
     assert running.returncode == 0 and "Running on" in err

@@ -19,7 +19,6 @@ from modekit.theory.diagnosis import assess
 from modekit.theory.from_run import bound
 from modekit.train import load_run
 
-NO_TORCH = "import sys; sys.modules.update(dict.fromkeys(['torch', 'onnx', 'timm']))"
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +105,7 @@ def test_fresh_samples_of_a_baseline_rarely_alarm(style, count, model):
 def test_watching_a_site_without_torch(process, onnx_file, shapes):
     def status(target, *options):
         command = ["bound", onnx_file, "--target", shapes / target, "--baseline", shapes / "fog"]
-        running = process(*command, *options, prelude=NO_TORCH)
+        running = process(*command, *options, torch=False)
         assert "need the run" in running.communicate()[0]
         return running.returncode
 
