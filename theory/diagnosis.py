@@ -17,7 +17,7 @@ from modekit.theory.site import Observation, Site, observe, open_site
 from modekit.theory.verdict import Evidence, judge
 
 # Both come from benchmarks/estimators.py: the estimator that erred least, and the error that
-# nine in ten of its estimates stayed within.
+# nine in ten of its estimates stayed within, rounded up.
 _ESTIMATOR = ESTIMATORS["gated-cot"]
 _ERROR = 0.15
 

@@ -84,6 +84,6 @@ def trade_off(points: list[CurvePoint], over: str, own: float) -> str:
         risk.plot(values, [point.risk for point in points], "o-", color="crimson", label="risk")
         for axes in (terms, risk):
             axes.axvline(own, color="grey", linestyle="--", linewidth=1)
-            axes.set(xlabel=over, ylim=(0, None))
+            axes.set(xlabel=over, ylim=(0, 1.05 * axes.get_ylim()[1]))
         canvas.legend(loc="outside upper center", ncols=5, frameon=False)
         return _png(canvas)

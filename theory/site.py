@@ -84,7 +84,7 @@ def _fingerprint(path: str) -> bytes:
             size = os.fstat(file.fileno()).st_size
             file.seek(max(0, (size - _FINGERPRINT_BYTES) // 2))
             return blake2b(b"%d %b" % (size, file.read(_FINGERPRINT_BYTES))).digest()
-    except OSError:
+    except (OSError, ValueError):
         return b""
 
 

@@ -39,12 +39,19 @@ def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name_key(name))))
 
 
+def _stem(name: str) -> str | float:
+    try:
+        return float(name)
+    except ValueError:
+        return _letters(name).removesuffix("s") or name
+
+
 def _similar_names(dataset: DomainDataset, counts: NDArray[np.int64]) -> Iterator[Problem]:
-    """Names apart only by accents, separators or a plural, or close and never in one domain."""
+    """Names apart only by accents, separators, a plural or `.0`, or close and never together."""
     names = dataset.classes
     by_stem = defaultdict(list)
     for label, name in enumerate(names):
-        by_stem[_letters(name).removesuffix("s") or name].append(label)
+        by_stem[_stem(name)].append(label)
     pairs = {(labels[0], other) for labels in by_stem.values() for other in labels[1:]}
     partial = np.flatnonzero((counts == 0).any(axis=0))[:_MOST_NAMES_COMPARED].tolist()
     for position, first in enumerate(partial):

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import unicodedata
 from collections.abc import Iterator
 from itertools import islice
@@ -14,6 +15,7 @@ from modekit.core.files import read_text
 _COLUMNS = ("path", "label", "domain", "split", "group")
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 20
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|[A-Z/0]+!)")
 
 
 def find_header(text: str) -> tuple[int, str] | None:
@@ -32,6 +34,9 @@ def read_table(table: Path, problems: list[Problem]) -> list[Entry]:
     spellings: dict[str, str] = {}
     for line, row in _rows(table):
         where = f"{table}, line {line}"
+        for column, value in row.items():
+            if _SPREADSHEET_ERROR.fullmatch(value):
+                raise InputError(f"{where}: the {column} is {value}, a spreadsheet's error.")
         if not row["path"]:
             raise InputError(f"{where}: the path is empty.")
         if not row["label"]:

@@ -58,3 +58,8 @@ def test_a_resized_and_recompressed_copy_is_found(few_shapes):
     assert {"web.jpg", "0001.png"} == set(
         re.findall(r"\w+\.\w+", f"{problem.path} {problem.message}")
     )
+
+
+def test_numbers_are_similar_only_when_equal(put):
+    root = put(*(f"{name}/{n}.png" for name in ("-1", "1", "1.0", "10") for n in "ab"))
+    assert [problem.message[:13] for problem in check(root).problems] == ["'1' and '1.0'"]

@@ -54,6 +54,8 @@ def test_a_spreadsheets_table_reads_like_a_clean_one(text):
         ("path,label,domain\na.png,cat,\n", "line 2: the domain is empty"),
         ('path,label\n"a.png,cat\nb.png,dog\n', "line 3"),
         ("path,label\n", "no row"),
+        ("path,label\na.png,#N/A\n", "line 2: the label is #N/A"),
+        ("path,label,group\na.png,cat,#DIV/0!\n", "line 2: the group is #DIV/0!"),
     ],
 )
 def test_a_bad_table_names_the_cause(text, cause):

@@ -12,7 +12,6 @@ from modekit.export import export
 from modekit.infer import predict
 
 
-
 def rows(path):
     with Path(path).open(newline="") as file:
         return list(csv.DictReader(file))

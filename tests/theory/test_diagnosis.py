@@ -20,7 +20,6 @@ from modekit.theory.from_run import bound
 from modekit.train import load_run
 
 
-
 @pytest.fixture(scope="module")
 def model(onnx_file):
     return Predictor(onnx_file, device="cpu")

@@ -84,7 +84,7 @@ def _hash(parts: Sequence[object]) -> str:
 def _stamp(path: str) -> str:
     try:
         status = Path(path).stat()
-    except OSError:
+    except (OSError, ValueError):  # a table can name what no file system can
         return ""
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
