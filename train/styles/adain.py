@@ -11,7 +11,7 @@ from modekit.train.styles.autoencoders import Encoder
 from modekit.train.styles.mechanism import StyleMechanism
 
 _BATCH, _CROP, _RATE = 8, 64, 3e-3
-_STYLE_WEIGHT, _PIXEL_WEIGHT = 2.0, 10.0
+_STYLE_WEIGHT, _REBUILT_WEIGHT = 2.0, 10.0
 
 
 def moments(features: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,19 +66,19 @@ class AdaINStyle(StyleMechanism):
         *_, features = layers = self.encoder(images)
         mean, deviation = moments(features)
         content = (features[half:] - mean[half:]) / deviation[half:]
-        wanted = mean[:half] + deviation[:half] * content
-        decoded = self.decoder(torch.cat([features[:half], wanted]))[..., :height, :width]
-        rebuilt, restyled = decoded[:half], decoded[half:]
+        wanted = torch.cat([features[:half], mean[:half] + deviation[:half] * content])
+        decoded = self.decoder(wanted)[..., :height, :width]
 
-        got = self.encoder(restyled)
-        pairs = zip([restyled, *got], [images, *layers], strict=True)
+        got = self.encoder(decoded)
+        pairs = zip([decoded, *got], [images, *layers], strict=True)
         style = sum(
-            F.mse_loss(torch.cat(moments(ours)), torch.cat(moments(theirs[:half])))
+            F.mse_loss(torch.cat(moments(ours[half:])), torch.cat(moments(theirs[:half])))
             / theirs.square().mean().clamp(min=1e-3)
             for ours, theirs in pairs
         )
-        kept = F.mse_loss(got[-1], wanted) / wanted.square().mean().clamp(min=1e-3)
-        return kept + _STYLE_WEIGHT * style + _PIXEL_WEIGHT * F.l1_loss(rebuilt, images[:half])
+        errors = (got[-1] - wanted).square() / wanted.square().mean().clamp(min=1e-3)
+        rebuilt = errors[:half].mean() + F.l1_loss(decoded[:half], images[:half])
+        return errors[half:].mean() + _STYLE_WEIGHT * style + _REBUILT_WEIGHT * rebuilt
 
 
 def _crop(images: Tensor) -> Tensor:

@@ -27,7 +27,11 @@ class Encoder(nn.Module, ABC):
 
 
 class ResNetEncoder(Encoder):
-    """ResNet-18's stem and first stage: 64 channels at a quarter of the size."""
+    """ResNet-18's stem and first stage: 128 channels at a quarter of the size.
+
+    Max pooling forgets where an edge lay, and no decoder can put it back. So half of the
+    channels are the stem's, sampled before the pooling.
+    """
 
     mean: Tensor
     std: Tensor
@@ -38,14 +42,15 @@ class ResNetEncoder(Encoder):
         resnet: Any = backbone.network
         self.register_buffer("mean", torch.tensor(backbone.mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(backbone.std).view(3, 1, 1))
-        self.stem = nn.Sequential(resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool)
-        self.stage = resnet.layer1
+        self.stem = nn.Sequential(resnet.conv1, resnet.bn1, resnet.act1)
+        self.pool, self.stage = resnet.maxpool, resnet.layer1
         self.eval()
 
     def forward(self, images: Tensor) -> list[Tensor]:
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         stem = self.stem(images)
-        return [stem, self.stage(stem)]
+        pooled = self.pool(stem)
+        return [pooled, torch.cat([stem[..., ::2, ::2], self.stage(pooled)], dim=1)]
 
 
 def light_decoder() -> nn.Sequential:
@@ -62,7 +67,9 @@ def light_decoder() -> nn.Sequential:
 
     relu = nn.ReLU(inplace=True)
     return nn.Sequential(
-        conv(64, 64), relu, *doubling(64, 24), relu, conv(24, 24), relu, *doubling(24, 3)
+        *(nn.Conv2d(128, 64, 1), conv(64, 64), relu),
+        *(*doubling(64, 24), relu, conv(24, 24), relu),
+        *doubling(24, 3),
     )
 
 
