@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from modekit.cli import bound, data, demo, deploy, doctor, training
+from modekit.cli import bound, data, demo, deploy, doctor, sweeps, training
 
 _FOR_TRAINING = ("torch", "torchvision", "timm", "safetensors", "onnx", "onnxscript")
 
@@ -26,6 +26,8 @@ for command in (
     deploy.evaluate,
     bound.bound,
     training.explore,
+    sweeps.sweep,
+    sweeps.table,
     training.methods,
     data.make,
     doctor.doctor,

@@ -34,12 +34,17 @@ def export(
         float, Option(help="The accuracy that may be lost, as a fraction.")
     ] = 0.01,
     data: MovedData = None,
+    method: Annotated[
+        str | None, Option(metavar="FILE.py:Class", help="Your own, if it changes the network.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Write a run as one verified ONNX file."""
     from modekit import export as exporting
 
-    result = exporting.export(run, out=out, precision=precision, tolerance=tolerance, data=data)
+    result = exporting.export(
+        run, out=out, precision=precision, tolerance=tolerance, data=data, method=method
+    )
     if json:
         return print_json(result)
     kind = "drawn" if result.accuracy is None else "validation"

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, Option
 
+from modekit.cli import options
 from modekit.cli.data import Data, GroupBy, Layout, Lists
 from modekit.cli.show import Json, percent, print_json, say, table
 
@@ -24,92 +25,61 @@ def train(
     target: Annotated[
         str | None, Option(metavar="DOMAIN", help="Held out, and scored once at the end.")
     ] = None,
-    sources: Annotated[str | None, Option(metavar="A,B", help="Train on these alone.")] = None,
+    sources: options.Sources = None,
     method: Annotated[
-        str | None, Option(metavar="NAME", help="See 'modekit methods'. [default: mode-f]")
+        str | None,
+        Option(metavar="NAME", help="See 'modekit methods'; or FILE.py:Class. [default: mode-f]"),
     ] = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="[default: under runs/]")] = None,
-    backbone: Annotated[
-        str | None,
-        Option(metavar="NAME", help="A timm model, convnet or alexnet. [default: resnet18]"),
-    ] = None,
-    pretrained: Annotated[bool | None, Option(help="Download weights. [default: yes]")] = None,
-    weights: Annotated[Path | None, Option(metavar="FILE", help="The backbone's weights.")] = None,
-    size: Annotated[
-        str | None, Option(metavar="N|HxW", help="[default: 96 on a CPU, 224 on a GPU]")
-    ] = None,
-    fit: Annotated[
-        Literal["squash", "pad", "crop"] | None,
-        Option(help="How an image reaches the size. [default: squash]"),
-    ] = None,
-    epochs: Annotated[
-        int | None, Option(help="[default: about 500 steps on a CPU, 30 on a GPU]")
-    ] = None,
-    steps: Annotated[int | None, Option(help="The length in steps, in place of epochs.")] = None,
-    batch_size: Annotated[int | None, Option(help="Over all sources. [default: 32]")] = None,
-    lr: Annotated[float | None, Option(help="The peak learning rate. [default: 0.001]")] = None,
+    backbone: options.Backbone = None,
+    pretrained: options.Pretrained = None,
+    weights: options.Weights = None,
+    size: options.Size = None,
+    fit: options.Fit = None,
+    epochs: options.Epochs = None,
+    steps: options.Steps = None,
+    batch_size: options.BatchSize = None,
+    lr: options.Rate = None,
     seed: Annotated[int | None, Option(help="[default: 0]")] = None,
-    select_by: Annotated[
-        Literal["accuracy", "balanced-accuracy", "worst-domain", "last"] | None,
-        Option(help="Chooses the checkpoint, on the sources. [default: accuracy]"),
-    ] = None,
+    select_by: options.SelectBy = None,
+    swad: options.Swad = None,
+    tensorboard: options.TensorBoard = None,
     layout: Layout = None,
     lists: Lists = None,
     group_by: GroupBy = None,
-    preset: Annotated[
-        str | None, Option(metavar="NAME", help="A published recipe, such as pacs.")
-    ] = None,
-    config: Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings.")] = None,
-    assignments: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Any setting: beta=0.5, augment.flip=false."),
-    ] = None,
-    device: Annotated[str | None, Option(metavar="auto|cpu|cuda", help="[default: auto]")] = None,
-    init: Annotated[Path | None, Option(metavar="RUN", help="Start from its weights.")] = None,
+    preset: options.Preset = None,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+    device: options.Device = None,
+    init: options.Init = None,
     resume: Annotated[bool, Option("--resume", help="Go on with a run that stopped.")] = False,
     json: Json = False,
 ) -> None:
     """Train a classifier on labelled domains."""
-    flags = {"data.layout": layout, "data.lists": lists, "data.group_by": group_by}
-    flags |= {"model.pretrained": pretrained, "model.weights": weights}  # type: ignore[dict-item]
-    settings: dict[str, object] = {key: value for key, value in flags.items() if value is not None}
-    for assignment in assignments or []:
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise BadParameter(f"'{assignment}' is not KEY=VALUE.", param_hint="--set")
-        settings[key] = value.strip().strip("\"'")
-
+    settings = options.settings_from(locals())
     from modekit import train as training
+    from modekit.train import distributed
 
     result = training.train(
         data,
         target=target,
-        sources=sources,
         method=method,
         out=out,
-        backbone=backbone,
-        size=size,
-        fit=fit,
-        epochs=epochs,
-        steps=steps,
-        batch_size=batch_size,
-        lr=lr,
-        seed=seed,
-        select_by=select_by,
-        device=device,
-        init=init,
         preset=preset,
         config=config,
         settings=settings,
         resume=resume,
     )
-    return print_json(result) if json else _show(result)
+    if distributed.leads():
+        print_json(result) if json else _show(result)
 
 
 def _show(result: "TrainResult") -> None:
     say(f"Run: {result.run}")
+    first = result.averaged_from_step
+    kept = f"the mean of steps {first} to" if first else "step"
     say(
-        f"Kept step {result.kept_step} of {result.steps}, at {result.seconds_per_step:.3g} s a step"
+        f"Kept {kept} {result.kept_step} of {result.steps}, at {result.seconds_per_step:.3g} s a step"
     )
     say(f"Validation accuracy: {percent(result.validation_accuracy)}")
     if result.target_accuracy is not None:
@@ -148,9 +118,13 @@ def methods(json: Json = False) -> None:
     for method in list_methods():
         say(f"{method.name}: {method.paper}")
         rows = [
-            [f"  {key}", str(value).lower(), method.descriptions[key]]
-            for key, value in method.options.items()
+            [f"  {key}", _value(value), method.descriptions.get(key, "a general setting")]
+            for key, value in (method.options | method.settings).items()
         ]
         if rows:
             table(["  option", "default", ""], rows, left=3)
         say()
+
+
+def _value(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value).lower()

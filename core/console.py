@@ -21,6 +21,7 @@ class Bar:
     ) -> None:
         """`beside` is a stream written meanwhile. If it is the terminal, a bar would garble it."""
         visible = (stderr.is_terminal or stderr.is_jupyter) and not (beside and beside.isatty())
+        visible = visible and log.level < logging.ERROR
         self._progress = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(bar_width=20),

@@ -26,6 +26,8 @@ class Run:
     STATE = "state.safetensors"
     WEIGHTS = "weights.safetensors"
     CARD = "card.json"
+    CHECKPOINTS = "checkpoints.json"
+    BOARD = "tensorboard"
     RESULT = "result.json"
 
     def __truediv__(self, name: str) -> Path:

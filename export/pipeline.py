@@ -17,6 +17,7 @@ from modekit.export.graph import trace
 from modekit.export.precision import to_float16, to_int8
 from modekit.export.verify import compare, drawn_images
 from modekit.train.data.record import RunImages
+from modekit.train.engine.method import Method
 from modekit.train.load import load_run
 
 Precision = Literal["fp32", "fp16", "int8"]
@@ -52,17 +53,18 @@ def export(
     precision: Precision = "fp32",
     tolerance: float = 0.01,
     data: StrPath | None = None,
+    method: str | type[Method] | None = None,
 ) -> ExportResult:
     """Write a run, by default the newest, as an ONNX file. It gets its name once it is verified.
 
     A file that loses more accuracy than `tolerance` is refused. `data` is the new place of a
-    data set that has moved.
+    data set that has moved, and `method` the user's own, where it has changed the network.
     """
     if precision not in get_args(Precision):
         raise unknown("precision", precision, get_args(Precision))
     if not 0 <= tolerance <= 1:
         raise InputError(f"--tolerance is a fraction between 0 and 1, not {tolerance}.")
-    model = load_run(run, device="cpu")
+    model = load_run(run, device="cpu", method=method)
     name = "model.onnx" if precision == "fp32" else f"model-{precision}.onnx"
     path = model.run / name if out is None else Path(out)
     if path.suffix.lower() != ".onnx":

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from modekit.core.console import log
-from modekit.core.errors import InputError, explain, unknown
+from modekit.core.errors import InputError, explain, listing, unknown
 from modekit.core.files import StrPath, read_text
 from modekit.train.methods import METHODS, find_method
 from modekit.train.settings import Settings, flatten
@@ -18,18 +18,22 @@ from modekit.train.settings import Settings, flatten
 Flat = dict[str, Any]
 
 _DEFAULTS = Settings().flat()
-_ALIASES = {"lr": "optimizer.lr", "group_by": "data.group_by"}
+_ALIASES = {"lr": "optimizer.lr", "group_by": "data.group_by", "swad": "swad.enabled"}
+# A later setting of one group replaces the earlier ones of that group.
+_RIVALS = (("epochs", "steps"), ("batch_size", "batch_per_domain"))
 
 
 def presets() -> dict[str, Flat]:
     tables = tomllib.loads(files("modekit.train").joinpath("presets.toml").read_text("utf-8"))
-    common = flatten(tables.pop("paper"))
-    return {name: common | flatten(table) for name, table in tables.items()}
+    bases = tables.pop("bases")
+    return {
+        name: flatten(bases[table.pop("base")]) | flatten(table) for name, table in tables.items()
+    }
 
 
 def gather(preset: str | None, config: StrPath | None, *flags: Mapping[str, Any]) -> Flat:
     """All that the user asked for, under dotted keys."""
-    given = merge(_read_config(Path(config)) if config else {}, *flags)
+    given = merge(flat_settings(read_toml(Path(config))) if config else {}, *flags)
     preset = preset or given.get("preset")
     given.pop("preset", None)
     if preset is None:
@@ -38,8 +42,9 @@ def gather(preset: str | None, config: StrPath | None, *flags: Mapping[str, Any]
     if (recipe := recipes.get(str(preset).lower())) is None:
         raise unknown("preset", preset, recipes)
     prefix = f"{given.get('method', _DEFAULTS['method'])}.".lower()
-    recipe = {key.removeprefix(prefix): value for key, value in recipe.items()}
-    given = merge({k: v for k, v in recipe.items() if k.split(".")[0] not in METHODS}, given)
+    own = {key.removeprefix(prefix): v for key, v in recipe.items() if key.startswith(prefix)}
+    recipe = {key: v for key, v in recipe.items() if key.split(".")[0] not in METHODS} | own
+    given = merge(recipe, given)
     _warn_of_other_weights(preset, given, recipe["backbone"])
     return given
 
@@ -62,21 +67,31 @@ def merge(*layers: Mapping[str, Any]) -> Flat:
     for layer in layers:
         names = ((key.strip().replace("-", "_"), v) for key, v in flatten(dict(layer)).items())
         flat = {_ALIASES.get(key, key): value for key, value in names}
-        if flat.get("epochs") or flat.get("steps"):  # a later length replaces one of either kind
-            merged = {key: value for key, value in merged.items() if key not in ("epochs", "steps")}
+        for rivals in _RIVALS:
+            if any(map(flat.get, rivals)):
+                merged = {key: value for key, value in merged.items() if key not in rivals}
         merged |= flat
     return merged
+
+
+def is_general(key: str) -> bool:
+    """Whether a key is for every method, and no option of one."""
+    return key in _DEFAULTS or key == "preset"
 
 
 def resolve(given: Flat) -> Settings:
     """The settings, with every option of the method filled in."""
     method = find_method(str(given.get("method", _DEFAULTS["method"])))
-    defaults = _DEFAULTS | method.Options().model_dump()
+    if taken := _DEFAULTS.keys() & method.Options.model_fields.keys():
+        raise InputError(
+            f"The method's options need other names than the settings' {listing(taken)}."
+        )
+    known = [*_DEFAULTS, *method.Options.model_fields]
     tree: dict[str, Any] = {}
     options = {}
-    for key, value in given.items():
-        if key not in defaults:
-            raise unknown("setting", key, defaults)
+    for key, value in merge(method.defaults, given).items():
+        if key not in known:
+            raise unknown("setting", key, known)
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
         if key in _DEFAULTS:
@@ -90,7 +105,7 @@ def resolve(given: Flat) -> Settings:
         raise InputError(f"Bad setting: {explain(error)}.") from error
 
 
-def _read_config(path: Path) -> Flat:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         tree = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -98,11 +113,14 @@ def _read_config(path: Path) -> Flat:
             f"{path} is not valid TOML: {error}. Text needs straight quotes, "
             "and a path with backslashes needs single ones."
         ) from error
-    flat = flatten(tree)
-    for key, value in flat.items():
+    for key, value in flatten(tree).items():
         if isinstance(value, str) and any(escape in value for escape in "\b\t\n\f\r"):
             raise InputError(
                 f"{path}: a backslash in {key} was read as an escape ({value!r}). "
                 "Put the value in single quotes."
             )
-    return {key.removeprefix("options."): value for key, value in flat.items()}
+    return tree
+
+
+def flat_settings(table: dict[str, Any]) -> Flat:
+    return {key.removeprefix("options."): value for key, value in flatten(table).items()}

@@ -21,7 +21,7 @@ def save_curves(progress: Progress, path: Path) -> None:
             means = [values[window].mean() for window in windows]
             losses.plot([window[-1] + 1 for window in windows], means, label=name.replace("_", " "))
         losses.plot(steps, [row["validation_loss"] for row in rows], "ko:", label="validation loss")
-        losses.set(xlabel="step", ylabel="loss", ylim=(0, None))
+        losses.set(xlabel="step", ylabel="loss")
         losses.legend()
         for name in ("accuracy", "balanced_accuracy", "worst_domain"):
             scores = [100 * row[f"validation_{name}"] for row in rows]

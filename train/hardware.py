@@ -1,5 +1,7 @@
 """Choosing the device and the precision."""
 
+import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,7 +13,9 @@ from modekit.core.findings import Finding
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and "LOCAL_RANK" in os.environ:  # torchrun: a GPU for each process
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     if name != "cpu" and not name.startswith("cuda"):
         raise InputError(f"A run cannot use the device '{name}'. Choose from: auto, cpu, cuda.")
     device = torch.device(name)
@@ -21,6 +25,13 @@ def choose_device(name: str) -> torch.device:
             f"--device {name}: this torch {cause}. See 'modekit doctor', or use --device cpu."
         )
     return device
+
+
+def hardware_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    vectors, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
+    return f"{platform.machine()} CPU ({vectors}), {threads} thread{'s' * (threads > 1)}"
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:

@@ -1,10 +1,13 @@
 """From a run on disk to a model."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from pydantic import ValidationError
+from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -17,14 +20,26 @@ from modekit.core.run import Run, open_run
 from modekit.train.data.augment import to_float
 from modekit.train.engine.method import Method, Setup
 from modekit.train.hardware import choose_device
-from modekit.train.methods import find_method
+from modekit.train.methods import METHODS, find_method
+from modekit.train.methods.erm import ERM
 from modekit.train.methods.mode import Mode
 from modekit.train.models.backbones import reading_weights
 from modekit.train.settings import Settings
 from modekit.train.styles.explorer import Explorer
 from modekit.train.styles.mechanism import StyleMechanism
 
+NEEDS_CODE = "needs_code"
 _MECHANISM = "explorer.mechanism."
+
+
+class Plain(ERM):
+    """Stands in for a method from outside the project, whose code a run must not bring in."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(replace(setup, settings=setup.settings.model_copy(update={"options": {}})))
+
+    def load_weights(self, weights: Mapping[str, Tensor]) -> None:
+        self.load_state_dict({k: v for k, v in weights.items() if k in self.state_dict()})
 
 
 @dataclass(frozen=True)
@@ -71,23 +86,45 @@ def stored_settings(run: Run) -> Settings:
 
 
 def load_run(
-    run: StrPath | None = None, *, device: str = "auto", mechanism: StyleMechanism | None = None
+    run: StrPath | None = None,
+    *,
+    device: str = "auto",
+    mechanism: StyleMechanism | None = None,
+    method: str | type[Method] | None = None,
 ) -> TrainedModel:
-    """Open a run, by default the newest under `runs/`. No code from it is run."""
-    opened = open_run(run)
-    return load_model(opened, choose_device(device), mechanism)
+    """Open a run, by default the newest under `runs/`. No code from it is run.
 
-
-def load_model(run: Run, device: torch.device, mechanism: StyleMechanism | None) -> TrainedModel:
-    card, settings = run.card(), stored_settings(run)
+    `mechanism` and `method` are the user's own that trained it, where those are needed.
+    """
+    opened, chosen = open_run(run), choose_device(device)
+    card, settings = opened.card(), stored_settings(opened)
     setup = Setup(settings, card.size, len(card.classes), len(card.sources), False, mechanism)
     with torch.random.fork_rng(devices=[]):
-        method = find_method(settings.method)(setup)
-    missing = run.manifest().get("mechanism") if mechanism is None else None
-    with reading_weights(run / Run.WEIGHTS):
-        weights = load_file(run / Run.WEIGHTS)
+        built = _method_class(opened, settings, method)(setup)
+    missing = opened.manifest().get("mechanism") if mechanism is None else None
+    with reading_weights(opened / Run.WEIGHTS):
+        weights = load_file(opened / Run.WEIGHTS)
         if missing:  # the classifier stands without the mechanism that trained it
             weights = {k: v for k, v in weights.items() if not k.startswith(_MECHANISM)}
-            weights |= {k: v for k, v in method.state_dict().items() if k.startswith(_MECHANISM)}
-        method.load_state_dict(weights)
-    return TrainedModel(card, run, settings, method.to(device).eval(), missing)
+            weights |= {k: v for k, v in built.state_dict().items() if k.startswith(_MECHANISM)}
+        if isinstance(built, Plain):
+            built.load_weights(weights)
+        else:
+            built.load_state_dict(weights)
+    return TrainedModel(card, opened, settings, built.to(chosen).eval(), missing)
+
+
+def _method_class(run: Run, settings: Settings, given: str | type[Method] | None) -> type[Method]:
+    if settings.method in METHODS:
+        return METHODS[settings.method]
+    if given is not None:
+        return find_method(given) if isinstance(given, str) else given
+    with reading_weights(run / Run.WEIGHTS), safe_open(run / Run.WEIGHTS, "pt") as file:
+        needs_code = json.loads((file.metadata() or {})["modekit"])[NEEDS_CODE]
+    if needs_code:
+        raise InputError(
+            f"{run.path} was trained with {settings.method}, which changes the network, and a run "
+            "holds no code. Name the method again: 'modekit export --method NAME', or "
+            "load_run(run, method=...) in Python. The ONNX file then needs none."
+        )
+    return Plain

@@ -4,16 +4,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset, name_key
 from modekit.core.data.index import index_dataset
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
-from modekit.train.settings import Settings
+from modekit.train.models.backbones import is_transformer, small_side
+from modekit.train.settings import OptimizerSettings, Settings
 
 _CPU_STEPS = 500  # MODE-F on ResNet-18 at 96 pixels then fits in half an hour of two cores
 _MOST_EPOCHS = 30
+_TRANSFORMER_RATE = 2e-5
 
 
 @dataclass(frozen=True)
@@ -65,20 +68,35 @@ def choose_domains(dataset: DomainDataset, settings: Settings) -> Domains:
 
 
 def choose_size(settings: Settings, device: torch.device) -> tuple[int, int]:
-    side = 32 if settings.backbone == "convnet" else 224 if device.type == "cuda" else 96
+    side = small_side(settings.backbone) or (224 if device.type == "cuda" else 96)
     return settings.size or (side, side)
 
 
-def choose_epochs(steps_per_epoch: int, device: torch.device) -> int:
-    if device.type == "cuda":
-        return _MOST_EPOCHS
-    return max(1, min(_MOST_EPOCHS, round(_CPU_STEPS / steps_per_epoch)))
+def choose_length(
+    settings: Settings, per_epoch: int, device: torch.device
+) -> tuple[int | None, int]:
+    """The epochs, unless the length is given in steps, and the steps."""
+    if settings.steps:
+        return None, settings.steps
+    fitting = _MOST_EPOCHS if device.type == "cuda" else round(_CPU_STEPS / per_epoch)
+    epochs = settings.epochs or max(1, min(_MOST_EPOCHS, fitting))
+    return epochs, epochs * per_epoch
+
+
+def choose_optimizer(settings: Settings, backbone: nn.Module) -> OptimizerSettings:
+    """A pretrained transformer forgets what it knew at the rates that suit a ResNet."""
+    optimizer, model = settings.optimizer, settings.model
+    pretrained = model.pretrained or model.weights or settings.init
+    if optimizer.backbone_factor or not (pretrained and is_transformer(backbone)):
+        return optimizer
+    factor = min(1, _TRANSFORMER_RATE / optimizer.lr) if optimizer.name != "sgd" else 1
+    return optimizer.model_copy(update={"backbone_factor": factor})
 
 
 def describe(settings: Settings, steps: int, batch_size: int, device: str, out: Path) -> None:
     assert settings.size
     model, optimizer = settings.model, settings.optimizer
-    pretrained = model.pretrained and settings.backbone != "convnet"
+    pretrained = model.pretrained and not small_side(settings.backbone)
     start = settings.init or model.weights or ("pretrained weights" if pretrained else "scratch")
     length = f"{settings.epochs} epochs, " if settings.epochs else ""
     log.info("Method: %s on %s, from %s", settings.method, settings.backbone, start)
@@ -87,6 +105,14 @@ def describe(settings: Settings, steps: int, batch_size: int, device: str, out: 
         "Length: %s%d steps of %d images; %s at %g, %s",
         *(length, steps, batch_size, optimizer.name, optimizer.lr, optimizer.schedule),
     )
-    used = (f"{name}={value}".lower() for name, value in settings.augment if value)
-    log.info("Augmentation: %s", listing(used))
+    if model.freeze_backbone:
+        log.info("The backbone is frozen")
+    elif optimizer.backbone_factor:
+        log.info("The backbone learns at %g", optimizer.backbone_factor * optimizer.lr)
+    used = (
+        f"{name}={value}".lower()
+        for name, value in settings.augment
+        if value and (name, value) != ("crop", 1)
+    )
+    log.info("Augmentation: %s", listing(used) or "none")
     log.info("Run: %s", out)

@@ -31,6 +31,11 @@ def _parse_size(given: object) -> object:
     return given
 
 
+def canonical_name(name: str) -> str:
+    """A registered name has no case. `FILE.py:Class` has."""
+    return name.strip() if ":" in name else name.strip().lower()
+
+
 def _parse_names(given: object) -> object:
     if isinstance(given, str):
         return [name.strip() for name in given.split(",") if name.strip()]
@@ -38,12 +43,13 @@ def _parse_names(given: object) -> object:
 
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Side = Annotated[int, Field(ge=8, le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_parse_names), Field(min_length=1)]
 Balance = Literal["none", "domains", "classes", "both"]
-Selection = Literal["accuracy", "balanced-accuracy", "worst-domain", "last"]
+Selection = Literal["accuracy", "balanced-accuracy", "mean-domain", "worst-domain", "last"]
 
 
 class Options(BaseModel):
@@ -77,23 +83,34 @@ class ModelSettings(Options):
     weights: str | None = None
     dropout: float = Field(default=0, ge=0, lt=1)
     freeze_batch_norm: bool = False
+    freeze_backbone: bool = False
 
 
 class OptimizerSettings(Options):
     name: Literal["adamw", "adam", "sgd"] = "adamw"
     lr: float = Field(default=1e-3, gt=0)
     weight_decay: float = Field(default=0.01, ge=0)
+    backbone_factor: float | None = Field(default=None, gt=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)
+    beta2: float = Field(default=0.999, ge=0, lt=1)
     schedule: Literal["one-cycle", "cosine", "step", "constant"] = "one-cycle"
     warmup: float = Field(default=0.15, ge=0, lt=1)
     decay_every: Count = 40
     decay: Fraction = 0.1
 
 
+class SwadSettings(Options):
+    enabled: bool = False
+    window: int = Field(default=3, ge=2)
+    patience: Count = 6
+    tolerance: float = Field(default=0.3, ge=0)
+
+
 class Settings(Options):
     """Everything that decides a run. What is None is chosen for the data and the device."""
 
-    method: Annotated[str, AfterValidator(str.lower)] = "mode-f"
+    method: Annotated[str, AfterValidator(canonical_name)] = "mode-f"
+    mechanism: Annotated[str, AfterValidator(canonical_name)] | None = None
     target: str | None = None
     sources: Names | None = None
     backbone: str = "resnet18"
@@ -103,15 +120,18 @@ class Settings(Options):
     epochs: Count | None = None
     steps: Count | None = None
     batch_size: int = Field(default=32, ge=2)
+    batch_per_domain: int | None = Field(default=None, ge=2)
     seed: int = Field(default=0, ge=0, lt=2**63)
     select_by: Selection = "accuracy"
     evaluate_every: Count | None = None
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    tensorboard: bool = False
     data: DataSettings = DataSettings()
     augment: AugmentSettings = AugmentSettings()
     model: ModelSettings = ModelSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
+    swad: SwadSettings = SwadSettings()
     options: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from modekit.core.errors import InputError
 from modekit.core.scores import Integers
+from modekit.train import distributed
 from modekit.train.data.augment import augment, to_float
 from modekit.train.data.sampler import Sampler
 from modekit.train.data.sources import Sources
@@ -19,31 +21,52 @@ _UPLOAD_ROWS = 512
 
 @dataclass(frozen=True)
 class Batch:
-    """Augmented images `[n, 3, height, width]` in [0, 1], in shuffled order."""
+    """Augmented images `[n, 3, height, width]` in [0, 1], in shuffled order.
+
+    `step` and `epoch` count from 0.
+    """
 
     images: Tensor
     labels: Tensor
     domains: Tensor
+    step: int = 0
+    epoch: int = 0
+
+
+def batch_size(settings: Settings, domains: int, images: int) -> int:
+    """The images drawn for a step, over all sources and all processes."""
+    wanted = (
+        settings.batch_per_domain * domains if settings.batch_per_domain else settings.batch_size
+    )
+    size, processes = min(wanted, images), distributed.size()
+    if size % processes or size < 2 * processes:
+        raise InputError(
+            f"{processes} processes cannot share a batch of {size} images in equal parts of two "
+            f"or more. Give a --batch-size that is a multiple of {processes}."
+        )
+    return size
 
 
 class Batches:
-    """The sources' training images. A GPU holds them all where they fit."""
+    """This process's part of each batch. A GPU holds all training images where they fit."""
 
     def __init__(self, sources: Sources, settings: Settings, device: torch.device) -> None:
         self._sources, self._augment, self._device = sources, settings.augment, device
         rows = sources.training
         labels, domains = sources.dataset.labels[rows], sources.dataset.domains[rows]
-        size = min(settings.batch_size, len(rows))
+        size = batch_size(settings, len(sources.dataset.domain_names), len(rows))
+        self.size = size // distributed.size()
         self.sampler = Sampler(labels, domains, settings.data.balance, size, settings.seed)
         self.steps_per_epoch = math.ceil(len(rows) / size)
         self._labels, self._domains = self._upload(labels), self._upload(domains)
         self._resident = self._hold_on_device()
 
     def __getitem__(self, step: int) -> Batch:
-        rows = self.sampler.rows(step)
-        index = self._upload(rows)
-        images = augment(self._images(rows), self._augment)
-        return Batch(images, self._labels[index], self._domains[index])
+        part, parts = distributed.rank(), distributed.size()
+        rows = np.split(self.sampler.rows(step), parts)[part]
+        index, epoch = self._upload(rows), step // self.steps_per_epoch
+        images = augment(self._images(rows), self._augment, part, parts)
+        return Batch(images, self._labels[index], self._domains[index], step, epoch)
 
     def sample(self, count: int) -> Tensor:
         """Random training images, not augmented."""

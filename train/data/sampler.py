@@ -1,5 +1,7 @@
 """Which images each step trains on."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from modekit.core.scores import Integers
@@ -30,15 +32,29 @@ class Sampler:
         self.domain_weights = np.bincount(domains, 1 / sizes[strata]) / len(sizes)
 
     def rows(self, step: int) -> Integers:
-        rows = []
+        before, after = (self._drawn(steps * self.batch_size) for steps in (step, step + 1))
+        parts = [
+            part
+            for stratum in np.flatnonzero(after > before).tolist()
+            for part in self._stretch(stratum, before[stratum], after[stratum])
+        ]
+        generator = np.random.default_rng([self._seed, len(self._members) + 1, step])
+        return generator.permutation(np.concatenate(parts))
+
+    def _drawn(self, draws: int) -> Integers:
+        """How many of the first draws go to each stratum."""
         count = len(self._members)
-        for draw in range(step * self.batch_size, (step + 1) * self.batch_size):
-            turn, seat = divmod(draw, count)
-            stratum = int(self._shuffle(count, turn, count)[seat]) if count > 1 else 0
-            members = self._members[stratum]
-            cycle, position = divmod(turn, len(members))
-            rows.append(members[self._shuffle(stratum, cycle, len(members))[position]])
-        return np.random.default_rng([self._seed, count + 1, step]).permutation(rows)
+        turn, seat = divmod(draws, count)
+        drawn = np.full(count, turn)
+        drawn[self._shuffle(count, turn, count)[:seat]] += 1
+        return drawn
+
+    def _stretch(self, stratum: int, start: int, stop: int) -> Iterator[Integers]:
+        members = self._members[stratum]
+        for cycle in range(start // len(members), (stop - 1) // len(members) + 1):
+            first = cycle * len(members)
+            order = self._shuffle(stratum, cycle, len(members))
+            yield members[order[max(0, start - first) : stop - first]]
 
     def _shuffle(self, stream: int, cycle: int, size: int) -> Integers:
         if stream not in self._shuffles or self._shuffles[stream][0] != cycle:

@@ -34,8 +34,11 @@ class Sources:
     _shard_rows: Integers
 
     def pixels(self, rows: Integers) -> Pixels:
-        places = zip(self.dataset.domains[rows], self._shard_rows[rows], strict=True)
-        return np.stack([self._shards[domain].pixels[row] for domain, row in places])
+        pixels = np.empty((len(rows), *self.frame.size, 3), np.uint8)
+        domains, places = self.dataset.domains[rows], self._shard_rows[rows]
+        for domain in np.unique(domains):
+            pixels[domains == domain] = self._shards[domain].pixels[places[domains == domain]]
+        return pixels
 
 
 def load_sources(indexed: DomainDataset, frame: Frame, data: DataSettings, seed: int) -> Sources:

@@ -30,7 +30,7 @@ def interruptible(resume_command: str) -> Iterator[None]:
     try:
         with _handling(signal.default_int_handler):
             yield
-    except KeyboardInterrupt as stop:
+    except (KeyboardInterrupt, Interrupted) as stop:
         raise Interrupted(f"{str(stop) or 'Stopped.'} To go on: {resume_command}") from None
 
 

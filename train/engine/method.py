@@ -1,20 +1,22 @@
 """What a training method is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from modekit.core.errors import InputError
 from modekit.train.data.batches import Batch
-from modekit.train.models.classifier import Classifier, build_classifier
+from modekit.train.engine.update import MAIN, Trained, Updater
+from modekit.train.models.classifier import Classifier, Parent, build_classifier
 from modekit.train.settings import Options as NoOptions
 from modekit.train.settings import Settings
+from modekit.train.space import Space
 from modekit.train.styles.mechanism import StyleMechanism
 
 Losses = dict[str, Tensor]
-Update = Callable[[Tensor], None]
 
 
 @dataclass(frozen=True)
@@ -30,27 +32,46 @@ class Setup:
     domains: int
     fresh: bool
     mechanism: StyleMechanism | None = None
+    parent: Parent | None = None
 
-    def new_classifier(self) -> Classifier:
+    def new_classifier(self, outputs: int | None = None) -> Classifier:
+        """The run's network at its start, with a head for the classes or for other `outputs`."""
         model = self.settings.model
-        if not self.fresh or self.settings.init:
+        if not self.fresh or self.parent:
             model = model.model_copy(update={"pretrained": False, "weights": None})
-        return build_classifier(self.settings.backbone, self.size, self.classes, model)
+        name = self.settings.backbone
+        classifier = build_classifier(name, self.size, outputs or self.classes, model)
+        if self.parent:
+            classifier.inherit(self.parent, head=outputs is None)
+        return classifier
 
 
 class Method(nn.Module, ABC):
-    """A way to train. It keeps all its state in parameters and buffers, so that it resumes.
+    """A way to train `classifier`, the network that is exported.
 
-    Randomness comes from torch's global generator, which the loop seeds at every step.
+    It keeps all its state in parameters and buffers, so that it resumes. Randomness comes from
+    torch's global generator, which the loop seeds at every step.
+
+    `defaults` are settings that it changes unless the user gives them, and `space` says how a
+    sweep draws its options.
     """
 
-    paper: ClassVar[str]
+    paper: ClassVar[str] = ""
     Options: ClassVar[type[NoOptions]] = NoOptions
+    defaults: ClassVar[Mapping[str, object]] = {}
+    space: ClassVar[Space] = {}
+    needs_domains: ClassVar[bool] = False
     takes_mechanism: ClassVar[bool] = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
+        if self.needs_domains and setup.domains < 2:
+            raise InputError(
+                f"{setup.settings.method} compares source domains, and there is only one. Give it "
+                "two or more, or take a method that needs no domain labels, such as mode-f."
+            )
         self.options: Any = self.Options(**setup.settings.options)
+        self.domains = setup.domains
         self.classifier = setup.new_classifier()
 
     def prepare(self, sample: Callable[[int], Tensor]) -> None:
@@ -60,7 +81,10 @@ class Method(nn.Module, ABC):
     def loss(self, batch: Batch) -> Losses:
         """The objective under the key "loss", and any other numbers worth a curve."""
 
-    def step(self, batch: Batch, update: Update) -> Losses:
+    def optimizers(self) -> dict[str, Trained]:
+        return {MAIN: Trained(self.parameters())}
+
+    def step(self, batch: Batch, update: Updater) -> Losses:
         losses = self.loss(batch)
         update(losses["loss"])
         return losses
@@ -68,3 +92,17 @@ class Method(nn.Module, ABC):
     def learned_domain_weights(self) -> Tensor | None:
         """Lambda, where the method learns it. Otherwise the sampler decides it."""
         return None
+
+
+def classifiers_of(method: Method) -> list[Classifier]:
+    return [module for module in method.modules() if isinstance(module, Classifier)]
+
+
+def use_bfloat16(method: Method, wanted: bool) -> None:
+    for classifier in classifiers_of(method):
+        classifier.bfloat16_features = wanted
+
+
+def updater_for(method: Method, settings: Settings) -> Updater:
+    backbones = (p for network in classifiers_of(method) for p in network.backbone.parameters())
+    return Updater(method.optimizers(), settings.optimizer, backbones)

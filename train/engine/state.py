@@ -1,9 +1,11 @@
 """How far a run has come, and the one file from which it resumes."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -12,7 +14,6 @@ from torch import Tensor, nn
 
 from modekit.core.errors import ModekitError
 from modekit.core.files import replacing
-from modekit.train.engine.update import Updater
 from modekit.train.models.backbones import reading_weights
 
 
@@ -26,6 +27,13 @@ class Progress:
     best_step: int = 0
     best_score: float = -1
     best_weights: dict[str, Tensor] = field(default_factory=dict)
+    averaged_from: int | None = None
+
+
+class Stateful(Protocol):
+    def tensors(self) -> dict[str, Tensor]: ...
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None: ...
 
 
 def snapshot(module: nn.Module) -> dict[str, Tensor]:
@@ -49,10 +57,12 @@ def _new_file_mode(path: Path) -> int:
     return path.stat().st_mode
 
 
-def save_state(path: Path, method: nn.Module, updater: Updater, progress: Progress) -> None:
+def save_state(
+    path: Path, method: nn.Module, others: Mapping[str, Stateful], progress: Progress
+) -> None:
     parts = {
         "method": method.state_dict(),
-        "optimizer": updater.tensors(),
+        **{name: other.tensors() for name, other in others.items()},
         "best": progress.best_weights,
         "series": {k: torch.tensor(v, dtype=torch.float64) for k, v in progress.series.items()},
     }
@@ -61,14 +71,15 @@ def save_state(path: Path, method: nn.Module, updater: Updater, progress: Progre
     save_tensors(path, tensors, {name: getattr(progress, name) for name in counters})
 
 
-def load_state(path: Path, method: nn.Module, updater: Updater) -> Progress:
-    parts: dict[str, dict[str, Tensor]] = {"method": {}, "optimizer": {}, "best": {}, "series": {}}
+def load_state(path: Path, method: nn.Module, others: Mapping[str, Stateful]) -> Progress:
+    parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
     with reading_weights(path), safe_open(path, "pt") as file:
         for key in file.keys():  # noqa: SIM118 (not a dict)
             part, name = key.split("/", 1)
             parts[part][name] = file.get_tensor(key).clone()
         method.load_state_dict(parts["method"])
-        updater.restore(parts["optimizer"])
+        for name, other in others.items():
+            other.restore(parts[name])
         series = {name: values.tolist() for name, values in parts["series"].items()}
         counters = json.loads(file.metadata()["modekit"])
         return Progress(**counters, series=series, best_weights=parts["best"])

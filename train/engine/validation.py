@@ -6,7 +6,8 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional as F
 
-from modekit.core.scores import group_accuracies
+from modekit.core.scores import Integers, group_accuracies
+from modekit.train import distributed
 from modekit.train.data.augment import to_float
 from modekit.train.data.sources import Sources
 from modekit.train.models.classifier import Classifier
@@ -16,18 +17,25 @@ from modekit.train.settings import Selection
 _SELECTS_BY = {
     "accuracy": "validation_accuracy",
     "balanced-accuracy": "validation_balanced_accuracy",
+    "mean-domain": "validation_mean_domain",
     "worst-domain": "validation_worst_domain",
     "last": "step",
 }
 
 
 @torch.no_grad()
-def validation_logits(classifier: Classifier, sources: Sources, batch_size: int) -> Tensor:
-    rows, device = sources.validation, classifier.mean.device
+def logits_of(classifier: Classifier, sources: Sources, rows: Integers, batch_size: int) -> Tensor:
+    device, none = classifier.mean.device, torch.empty(0, classifier.head.out_features)
     with frozen(classifier):
         parts = (rows[start : start + batch_size] for start in range(0, len(rows), batch_size))
         pixels = (torch.from_numpy(sources.pixels(part)).to(device) for part in parts)
-        return torch.cat([classifier(to_float(batch)).cpu() for batch in pixels])
+        return torch.cat([none, *(classifier(to_float(batch)).cpu() for batch in pixels)])
+
+
+def shared_logits(classifier: Classifier, sources: Sources, batch_size: int) -> Tensor:
+    """The logits of all validation images, of which each process computes a part."""
+    rows = np.array_split(sources.validation, distributed.size())[distributed.rank()]
+    return torch.cat(distributed.everyones(logits_of(classifier, sources, rows, batch_size)))
 
 
 def validation_scores(logits: Tensor, sources: Sources) -> dict[str, float]:
@@ -38,6 +46,7 @@ def validation_scores(logits: Tensor, sources: Sources) -> dict[str, float]:
         "validation_loss": F.cross_entropy(logits, torch.from_numpy(labels)).item(),
         "validation_accuracy": float(correct.mean()),
         "validation_balanced_accuracy": float(group_accuracies(correct, labels).mean()),
+        "validation_mean_domain": float(group_accuracies(correct, domains).mean()),
         "validation_worst_domain": float(group_accuracies(correct, domains).min()),
     }
 

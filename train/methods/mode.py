@@ -12,7 +12,9 @@ from torch.nn import functional as F
 from modekit.core.errors import InputError
 from modekit.train.data.batches import Batch
 from modekit.train.engine.method import Losses, Method, Setup
+from modekit.train.methods.shared.domains import reweighted_risk
 from modekit.train.settings import Fraction
+from modekit.train.space import choice, uniform
 from modekit.train.styles.explorer import Explorer, SearchOptions
 from modekit.train.styles.mechanism import StyleMechanism
 
@@ -45,6 +47,7 @@ def shares(size: int, share: float) -> tuple[int, int]:
 
 class Mode(Method):
     paper = "Dai et al., Moderately Distributional Exploration for Domain Generalization, ICML 2023"
+    space = {"beta": uniform(0.1, 0.7), "providers": choice(2, 4, 8)}
     takes_mechanism = True
     options: ModeOptions
     log_weights: Tensor
@@ -84,9 +87,4 @@ class Mode(Method):
     def _clean_risk(self, losses: Tensor, domains: Tensor) -> Tensor:
         if self.options.domain_weights == "fixed":
             return losses.mean()
-        members = F.one_hot(domains, len(self.log_weights)).to(losses.dtype)
-        absent = members.sum(0) == 0
-        risks = losses @ members / members.sum(0).clamp(min=1)
-        # A domain that the batch lacks moves with the average, so that rarity costs it nothing.
-        self.log_weights += self.options.weight_step * risks.where(~absent, losses.mean()).detach()
-        return risks @ self.log_weights.masked_fill(absent, -torch.inf).softmax(0)
+        return reweighted_risk(losses, domains, self.log_weights, self.options.weight_step)

@@ -1,11 +1,14 @@
 """Networks that turn normalised images into one feature vector each."""
 
 import pickle
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import timm
 import timm.data
@@ -13,20 +16,35 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torchvision import models
 
 from modekit.core.errors import InputError, listing
+from modekit.train.models import small
+from modekit.train.models.sites import stages
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+_PERCEPTRON = re.compile(r"mlp-([1-9]\d{0,3})")
 
 
 @dataclass(frozen=True)
 class Backbone:
-    """A network, with the normalisation that its weights expect."""
+    """A network, with the paths of its sites and the normalisation that its weights expect."""
 
     network: nn.Module
+    sites: dict[str, str]
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
+
+
+def small_side(name: str) -> int | None:
+    """The size that one of the networks for digits was made for. They have no pretrained weights."""
+    return 14 if _PERCEPTRON.fullmatch(name) else {"convnet": 32, "mnist-convnet": 28}.get(name)
+
+
+def is_transformer(network: nn.Module) -> bool:
+    return hasattr(network, "patch_embed")
 
 
 def build_backbone(
@@ -36,13 +54,18 @@ def build_backbone(
     if weights is not None and not Path(weights).is_file():
         raise InputError(f"The weights file {weights} does not exist.")
     if name == "convnet":
-        return Backbone(_load(_digits_net(), weights), (0.5,) * 3, (0.5,) * 3)
+        network, sites = small.digits_net()
+        return Backbone(_load(network, weights), sites, (0.5,) * 3, (0.5,) * 3)
+    if small_side(name):
+        match = _PERCEPTRON.fullmatch(name)
+        network, sites = small.perceptron(size, int(match[1])) if match else small.mnist_net()
+        return Backbone(_load(network, weights), sites, (0.0,) * 3, (1.0,) * 3)
     if name == "alexnet":
         with _downloading(name):
-            network = models.alexnet(weights="DEFAULT" if pretrained and not weights else None)
-        _load(network, weights)
-        network.classifier[-1] = nn.Identity()
-        return Backbone(network)
+            alexnet = models.alexnet(weights="DEFAULT" if pretrained and not weights else None)
+        _load(alexnet, weights)
+        alexnet.classifier[-1] = nn.Identity()
+        return Backbone(alexnet, stages(["features.2", "features.5", "features.12"]))
     return _from_timm(name.removeprefix("timm/"), size, pretrained, weights)
 
 
@@ -89,20 +112,12 @@ def _load(network: nn.Module, weights: str | None) -> nn.Module:
     return network
 
 
-def _digits_net() -> nn.Module:
-    """The network of Dai et al. for digits. At 32 pixels it gives 256 features."""
-    blocks = (
-        nn.Sequential(nn.Conv2d(channels, 64, 3, padding=1), nn.ReLU(True), nn.MaxPool2d(2))
-        for channels in (3, 64, 64, 64)
-    )
-    return nn.Sequential(*blocks, nn.Flatten())
-
-
 def _from_timm(name: str, size: tuple[int, int], pretrained: bool, weights: str | None) -> Backbone:
     if not timm.is_model(name):
-        close = get_close_matches(name.lower(), ["convnet", "alexnet", *timm.list_models()], 5)
+        ours = ["convnet", "mnist-convnet", "mlp-256", "alexnet"]
+        close = get_close_matches(name.lower(), [*ours, *timm.list_models()], 5)
         raise InputError(
-            f"Unknown backbone '{name}'. Give convnet, alexnet or a name from timm.list_models(), "
+            f"Unknown backbone '{name}'. Give {listing(ours)} or a name from timm.list_models(), "
             f"such as {listing(close or ['resnet18', 'resnet50', 'convnext_tiny'])}."
         )
 
@@ -114,10 +129,40 @@ def _from_timm(name: str, size: tuple[int, int], pretrained: bool, weights: str 
 
     published = timm.models.get_pretrained_cfg(name.split(".")[0])
     try:
-        network = create(img_size=size) if published and published.fixed_input_size else create()
+        fixed = published and published.fixed_input_size
+        network = _in_whole_patches(create, size) if fixed else create()
     except (TypeError, AssertionError) as error:
         raise InputError(
             f"timm cannot build {name} for {size[0]}x{size[1]}: {error!r}. Choose another --size."
         ) from error
     config = timm.data.resolve_model_data_config(network)
-    return Backbone(network, config["mean"], config["std"])
+    return Backbone(network, _timm_sites(network), config["mean"], config["std"])
+
+
+def _in_whole_patches(create: Callable[..., nn.Module], size: tuple[int, int]) -> nn.Module:
+    """A transformer would drop the pixels past its last whole patch, so the image is padded."""
+    network = create(img_size=size)
+    patch = getattr(getattr(network, "patch_embed", None), "patch_size", None)
+    if not isinstance(patch, tuple):
+        return network
+    below, right = (-side % step for side, step in zip(size, patch, strict=True))
+    if below or right:
+        network = create(img_size=(size[0] + below, size[1] + right))
+        network.register_forward_pre_hook(partial(_pad, below, right))
+    return network
+
+
+def _pad(below: int, right: int, _: object, inputs: tuple[Tensor]) -> Tensor:
+    return F.pad(inputs[0], (0, right, 0, below))
+
+
+def _timm_sites(network: Any) -> dict[str, str]:
+    if isinstance(network, timm.models.ResNet):
+        layers = stages(["layer1", "layer2", "layer3", "layer4"])
+        return {"stem": "conv1", "pool": "maxpool", **layers}
+    if getattr(network, "output_fmt", "NCHW") != "NCHW":
+        return {}
+    present = dict(network.named_modules())
+    paths = [info["module"] for info in getattr(network, "feature_info", [])]
+    paths = [path for path in paths if path in present]
+    return ({"stem": paths[-5]} if len(paths) > 4 else {}) | stages(paths[-4:])

@@ -1,34 +1,43 @@
 """The network that is trained and exported."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from modekit.core.data.dataset import name_key
-from modekit.core.errors import InputError
+from modekit.core.errors import InputError, listing
 from modekit.train.models.backbones import Backbone, build_backbone
+from modekit.train.models.sites import Site, maps_at, probe
 from modekit.train.settings import ModelSettings
 
 
 class Classifier(nn.Module):
-    """Normalisation, a backbone, dropout and a linear head: from images in [0, 1] to logits."""
+    """Normalisation, a backbone, dropout and a linear head: from images in [0, 1] to logits.
+
+    `sites` names the backbone's feature maps, in their order: `stem`, `pool`, `stage1` and so on.
+    """
 
     mean: Tensor
     std: Tensor
 
     def __init__(
-        self, backbone: Backbone, features: int, classes: int, settings: ModelSettings
+        self, backbone: Backbone, size: tuple[int, int], classes: int, settings: ModelSettings
     ) -> None:
         super().__init__()
         self.register_buffer("mean", torch.tensor(backbone.mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(backbone.std).view(3, 1, 1))
-        self.backbone = backbone.network
+        self.backbone = backbone.network.eval().requires_grad_(not settings.freeze_backbone)
+        with torch.no_grad():
+            features, self.sites = probe(self.backbone, backbone.sites, torch.zeros(1, 3, *size))
+        self.inserted = nn.ModuleList()
         self.dropout = nn.Dropout(settings.dropout)
-        self.head = nn.Linear(features, classes)
+        self.head = nn.Linear(features.shape[1], classes)
         self.bfloat16_features = False
-        self._freeze_batch_norm = settings.freeze_batch_norm
+        self._settings = settings
 
     def features(self, images: Tensor) -> Tensor:
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
@@ -37,29 +46,69 @@ class Classifier(nn.Module):
         with torch.autocast(images.device.type, torch.bfloat16):
             return self.backbone(images).float()
 
+    def logits(self, features: Tensor) -> Tensor:
+        return self.head(self.dropout(features))
+
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.dropout(self.features(images)))
+        return self.logits(self.features(images))
+
+    def find_sites(self, names: Iterable[str]) -> list[Site]:
+        """Those of the named sites that this backbone has, which must be some."""
+        names = list(names)
+        if not (found := [site for name, site in self.sites.items() if name in names]):
+            raise InputError(
+                f"This method works on convolutional feature maps ({listing(names)}), and the "
+                "backbone has none. Take a ResNet or another convolutional --backbone, or a "
+                "method that works on images, such as mode-f."
+            )
+        return found
+
+    def insert(self, site: Site, module: nn.Module) -> None:
+        """From now on the feature maps pass through `module`, in training and in the export."""
+        self.inserted.append(module)
+        site.attach(self.backbone, module)
+
+    def maps(self, images: Tensor, sites: list[Site]) -> list[Tensor]:
+        """The feature maps at some sites, after any module inserted there."""
+        return maps_at(self.backbone, sites, lambda: self.features(images))
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        if self._freeze_batch_norm:
-            for module in self.modules():
-                if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                    module.eval()
+        if self._settings.freeze_backbone:
+            self.backbone.eval()
+        elif self._settings.freeze_batch_norm:
+            for norm in batch_norms(self.backbone):
+                norm.eval()
         return self
 
     @torch.no_grad()
-    def inherit(self, other: "Classifier", theirs: Sequence[str], ours: Sequence[str]) -> list[str]:
-        """Take over a backbone, and the head's rows for shared classes. Returns the new classes."""
+    def inherit(self, parent: "Parent", head: bool) -> None:
+        """Take over a backbone, and with `head` the rows of the classes that both have."""
+        other = parent.classifier
         self.backbone.load_state_dict(other.backbone.state_dict())
         self.mean.copy_(other.mean)
         self.std.copy_(other.std)
-        rows = {name_key(name): row for row, name in enumerate(theirs)}
-        for row, name in enumerate(ours):
-            if name_key(name) in rows:
-                self.head.weight[row] = other.head.weight[rows[name_key(name)]]
-                self.head.bias[row] = other.head.bias[rows[name_key(name)]]
-        return [name for name in ours if name_key(name) not in rows]
+        for ours, theirs in parent.rows().items() if head else ():
+            self.head.weight[ours] = other.head.weight[theirs]
+            self.head.bias[ours] = other.head.bias[theirs]
+
+
+@dataclass(frozen=True)
+class Parent:
+    """A trained classifier to start from, with its classes and the new run's."""
+
+    classifier: Classifier
+    theirs: Sequence[str]
+    ours: Sequence[str]
+
+    def rows(self) -> dict[int, int]:
+        known = {name_key(name): row for row, name in enumerate(self.theirs)}
+        keys = enumerate(map(name_key, self.ours))
+        return {row: known[key] for row, key in keys if key in known}
+
+
+def batch_norms(network: nn.Module) -> Iterator[_BatchNorm]:
+    return (module for module in network.modules() if isinstance(module, _BatchNorm))
 
 
 def build_classifier(
@@ -67,12 +116,10 @@ def build_classifier(
 ) -> Classifier:
     backbone = build_backbone(name, size, settings.pretrained, settings.weights)
     try:
-        with torch.no_grad():
-            features = backbone.network.eval()(torch.zeros(1, 3, *size)).shape[1]
+        classifier = Classifier(backbone, size, classes, settings)
     except (RuntimeError, AssertionError) as error:
         raise InputError(
             f"{name} cannot take images of {size[0]}x{size[1]}: {str(error)[:200]}. "
             "Choose another --size."
         ) from error
-    classifier = Classifier(backbone, features, classes, settings)
     return classifier.to(memory_format=torch.channels_last).train()

@@ -57,7 +57,7 @@ class _Tracer(fx.Tracer):
 
 
 def _foldable_pairs(backbone: nn.Module) -> list[tuple[str, str]]:
-    """Each plain convolution whose output goes to a batch norm and nowhere else."""
+    """Each plain convolution whose output goes to a batch norm, through no site, and no further."""
     if not any(isinstance(module, nn.BatchNorm2d) for module in backbone.modules()):
         return []
     try:
@@ -67,6 +67,9 @@ def _foldable_pairs(backbone: nn.Module) -> list[tuple[str, str]]:
     targets = [node.target for node in nodes]
     single = {node: backbone.get_submodule(node.target) for node in nodes}
     single = {node: module for node, module in single.items() if targets.count(node.target) == 1}
+    single = {
+        node: m for node, m in single.items() if not (m._forward_hooks or m._forward_pre_hooks)
+    }
     return [
         (node.args[0].target, node.target)
         for node, module in single.items()

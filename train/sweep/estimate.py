@@ -1,0 +1,82 @@
+"""Trying each variant before a sweep starts: whether it can be built, and how long it will take."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+
+from modekit.core.errors import InputError
+from modekit.train import plan
+from modekit.train.configure import resolve
+from modekit.train.data.batches import Batch, batch_size
+from modekit.train.engine.loop import evaluation_period
+from modekit.train.engine.method import Method, Setup, updater_for, use_bfloat16
+from modekit.train.fit import choose_mechanism
+from modekit.train.hardware import choose_device, uses_bfloat16
+from modekit.train.methods import find_method
+from modekit.train.settings import Settings
+from modekit.train.sweep.tasks import Task
+from modekit.train.sweep.variants import Variant
+
+_MOST_TIMED_IMAGES = 256
+
+
+def build(variant: Variant, tasks: Sequence[Task], classes: int, device: torch.device) -> Method:
+    """With random weights, for the fewest sources that any of its tasks has."""
+    settings = variant.settings
+    domains = min(len(task.given["sources"]) for task in tasks)
+    try:
+        mechanism = choose_mechanism(settings, None)
+        setup = Setup(
+            settings, plan.choose_size(settings, device), classes, domains, False, mechanism
+        )
+        return find_method(settings.method)(setup)
+    except InputError as error:
+        raise InputError(f"{variant.name}: {error}") from error
+
+
+def seconds_for(
+    variant: Variant, tasks: Sequence[Task], classes: int, counts: Mapping[str, int]
+) -> float:
+    """Steps and evaluations, from a few timed on random images. Decoding is left out."""
+    device = choose_device(variant.settings.device)
+    method = build(variant, tasks, classes, device).to(device)
+    training, scoring = _seconds_an_image(method, variant.settings, classes, device)
+    total = 0.0
+    for task in tasks:
+        settings = resolve(task.given)
+        assert settings.sources and settings.target
+        images = sum(counts[name] for name in settings.sources)
+        validation = round(settings.data.validation * images)
+        size = batch_size(settings, len(settings.sources), images - validation)
+        per_epoch = math.ceil((images - validation) / size)
+        _, steps = plan.choose_length(settings, per_epoch, device)
+        evaluations = math.ceil(steps / evaluation_period(settings, steps, per_epoch))
+        scored = (1 + (evaluations if task.every_checkpoint else 0)) * counts[settings.target]
+        total += steps * size * training + ((evaluations + 1) * validation + scored) * scoring
+    return total
+
+
+def _seconds_an_image(
+    method: Method, settings: Settings, classes: int, device: torch.device
+) -> tuple[float, float]:
+    use_bfloat16(method, uses_bfloat16(settings.precision, device))
+    size, update = (
+        batch_size(settings, method.domains, _MOST_TIMED_IMAGES),
+        updater_for(method, settings),
+    )
+    images = torch.rand(size, 3, *plan.choose_size(settings, device), device=device)
+    labels, domains = (torch.arange(size, device=device) % n for n in (classes, method.domains))
+
+    def timed(job: Callable[[int], torch.Tensor]) -> float:
+        """Reading a result waits for the device. The first call warms up."""
+        job(0).sum().item()
+        start = time.perf_counter()
+        for step in (1, 2):
+            job(step).sum().item()
+        return (time.perf_counter() - start) / 2 / size
+
+    training = timed(lambda step: method.step(Batch(images, labels, domains, step), update)["loss"])
+    with torch.no_grad():
+        return training, timed(lambda _: method.eval().classifier(images))

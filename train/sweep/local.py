@@ -1,0 +1,77 @@
+"""A sweep's runs on this machine. Each has a process, so that a crash costs no other run."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from queue import SimpleQueue
+from threading import Lock
+
+import torch
+
+from modekit.core.loading import cores
+from modekit.train.sweep.tasks import Task
+from modekit.train.sweep.worker import TASK
+
+Report = Callable[[Task, str | None], None]
+
+_COMMAND = [sys.executable, "-P", "-c", "from modekit.train.sweep.worker import main; main()"]
+
+
+def threads_each(workers: int, cpus: int | None) -> int:
+    return cpus or min(torch.get_num_threads(), max(1, cores() // workers))
+
+
+def _environment(worker: int, threads: int) -> dict[str, str]:
+    environment = os.environ | {"OMP_NUM_THREADS": str(threads), "PYTHONUTF8": "1"}
+    if count := torch.cuda.device_count():
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpus = visible.split(",") if visible else range(count)
+        environment["CUDA_VISIBLE_DEVICES"] = str(gpus[worker % count])
+    return environment
+
+
+def run_locally(tasks: Sequence[Task], report: Report, workers: int, cpus: int | None) -> None:
+    free: SimpleQueue[dict[str, str]] = SimpleQueue()
+    for worker in range(workers):
+        free.put(_environment(worker, threads_each(workers, cpus)))
+    running: set[subprocess.Popen[bytes]] = set()
+    starting, stopped = Lock(), False
+
+    def run(task: Task) -> str | None:
+        log = task.folder.log(task.job)
+        log.parent.mkdir(exist_ok=True)
+        with starting, log.open("ab") as errors:
+            if stopped:
+                return "not started"
+            environment, pipe = free.get(), subprocess.PIPE
+            # In a session of its own it gets one signal from here, and none from the terminal.
+            process = subprocess.Popen(
+                _COMMAND,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=errors,
+                env=environment,
+                start_new_session=True,
+            )
+            running.add(process)
+        lines = process.communicate(TASK.dump_json(task))[0].decode(errors="replace").splitlines()
+        with starting:
+            running.remove(process)
+        free.put(environment)
+        if process.returncode < 0:
+            return f"killed by signal {-process.returncode}, perhaps for want of memory"
+        return (lines or [f"exit status {process.returncode}"])[-1] if process.returncode else None
+
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            futures = {pool.submit(run, task): task for task in tasks}
+            for future in as_completed(futures):
+                report(futures[future], future.result())
+        finally:
+            with starting:
+                stopped = True
+                for process in running:
+                    process.terminate()  # it ends its step, and saves
+            pool.shutdown(cancel_futures=True)

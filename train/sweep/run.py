@@ -1,0 +1,135 @@
+"""The sweep itself: plan it, and make the runs that it lacks."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from modekit.core.console import log
+from modekit.core.errors import InputError
+from modekit.core.files import StrPath
+from modekit.train import distributed
+from modekit.train.configure import merge
+from modekit.train.engine.interrupt import interruptible
+from modekit.train.plan import index_for
+from modekit.train.sweep import estimate
+from modekit.train.sweep.cluster import require_ray, run_on_ray
+from modekit.train.sweep.local import run_locally, threads_each
+from modekit.train.sweep.records import SweepFolder
+from modekit.train.sweep.tasks import Task, plan_tasks, shard_of
+from modekit.train.sweep.variants import Variant, read_variants
+
+
+@dataclass(frozen=True)
+class FailedRun:
+    run: str
+    message: str
+    log: Path
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """`runs` were asked for, and `finished` of them have a record.
+
+    A dry run gives `estimated_seconds` for the rest, on this machine.
+    """
+
+    out: Path
+    runs: int
+    finished: int
+    failures: list[FailedRun] = field(default_factory=list)
+    estimated_seconds: float | None = None
+
+
+def sweep(
+    data: StrPath,
+    *,
+    out: StrPath,
+    methods: str | Sequence[str] | None = None,
+    targets: str | Sequence[str] | None = None,
+    seeds: int | None = None,
+    draws: int | None = None,
+    shared_draws: bool | None = None,
+    leave_one_out: bool | None = None,
+    preset: str | None = None,
+    config: StrPath | None = None,
+    settings: Mapping[str, object] | None = None,
+    dry_run: bool = False,
+    workers: int = 1,
+    shard: str | None = None,
+    ray: str | None = None,
+    cpus: int | None = None,
+    gpus: float = 0,
+) -> SweepResult:
+    """Train each method for each target and seed. Called again, it makes only what is missing.
+
+    The arguments are the flags of `modekit sweep`, and `settings` takes the keys of `--set`.
+    """
+    _check_means(workers, ray, cpus, gpus)
+    asked = {"methods": methods, "targets": targets, "seeds": seeds, "draws": draws}
+    asked |= {"shared_draws": shared_draws, "leave_one_out": leave_one_out}
+    given = {key: value for key, value in asked.items() if value is not None}
+    protocol, variants = read_variants(given, preset, config, merge(settings or {}))
+    dataset, folder = index_for(variants[0].settings, data), SweepFolder(Path(out))
+    plan, tasks = plan_tasks(os.fspath(data), dataset, protocol, variants, folder)
+    folder.extended(plan)
+    tasks = tasks if shard is None else shard_of(tasks, shard)
+    left = [task for task in tasks if not folder.has(task.job)]
+    groups = [(v, own) for v in variants if (own := [t for t in left if t.job.variant == v.name])]
+    finished, classes = len(tasks) - len(left), len(dataset.classes)
+
+    with torch.random.fork_rng(range(torch.cuda.device_count())):
+        if dry_run:
+            seconds = _estimate(groups, classes, plan.domains, threads_each(workers, cpus))
+            return SweepResult(
+                folder.path, len(tasks), finished, [], seconds / min(workers, len(left) or 1)
+            )
+        for variant, own in groups:
+            estimate.build(variant, own, classes, torch.device("cpu"))
+    folder.extend(plan)
+    log.info(
+        "Runs: %d, of which %d are finished. Logs: %s", len(tasks), finished, folder.path / "logs"
+    )
+    failures = []
+
+    def report(task: Task, failure: str | None) -> None:
+        nonlocal finished
+        if failure:
+            failures.append(FailedRun(task.job.name, failure, folder.log(task.job)))
+            log.warning("%s failed: %s", task.job.name, failure)
+        else:
+            finished += 1
+            log.info("Finished %d of %d: %s", finished, len(tasks), task.job.name)
+
+    with interruptible("repeat the command"):
+        if ray is None:
+            run_locally(left, report, workers, cpus)
+        elif left:
+            run_on_ray(left, report, ray, cpus or 1, gpus)
+    return SweepResult(folder.path, len(tasks), finished, failures)
+
+
+def _check_means(workers: int, ray: str | None, cpus: int | None, gpus: float) -> None:
+    if distributed.launched():
+        raise InputError("torchrun is for one model. A sweep takes --workers, --shard or --ray.")
+    if workers < 1 or (cpus is not None and cpus < 1) or not 0 <= gpus <= 1:
+        raise InputError("--workers and --cpus are 1 or more, and --gpus is from 0 to 1 a run.")
+    if ray is None and gpus:
+        raise InputError("--gpus is for --ray. Local --workers take this machine's GPUs in turn.")
+    if ray is not None:
+        require_ray()
+        if workers > 1:
+            raise InputError("With --ray, --cpus and --gpus decide how many runs go at a time.")
+
+
+def _estimate(
+    groups: Sequence[tuple[Variant, list[Task]]], classes: int, counts: dict[str, int], threads: int
+) -> float:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        return sum(estimate.seconds_for(variant, own, classes, counts) for variant, own in groups)
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,181 @@
+"""From the records of sweeps to a table's figures."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import sqrt
+from os import PathLike
+from pathlib import Path
+from statistics import fmean, median, pstdev
+from typing import Any, get_args
+
+from modekit.core.console import log
+from modekit.core.errors import InputError, listing, unknown
+from modekit.core.files import StrPath
+from modekit.train.sweep.records import Job, Plan, Record, SweepFolder
+from modekit.train.sweep.selection import Rule, select
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Over the seeds. `error` is DomainBed's: their population deviation over the root of n."""
+
+    mean: float | None
+    error: float | None
+    seeds: int
+    complete: bool
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """`settings` are those that were drawn. Draw 0, the defaults, has none."""
+
+    target: str
+    seed: int
+    draw: int
+    step: int
+    settings: dict[str, Any]
+    accuracy: float
+
+
+@dataclass(frozen=True)
+class Row:
+    """`difference` is from the baseline, seed by seed. `cost` is a step's time over the
+    baseline's, and `minutes` a run's, both at draw 0 and without evaluation."""
+
+    method: str
+    targets: dict[str, Figure]
+    mean: Figure
+    difference: Figure | None
+    cost: float | None
+    minutes: float | None
+    chosen: list[Chosen]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Accuracies are fractions, on the 80% of each target that the oracle never sees."""
+
+    selection: Rule
+    baseline: str | None
+    targets: list[str]
+    rows: list[Row]
+    hardware: list[str]
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """One method, target and seed."""
+
+    chosen: Chosen | None
+    complete: bool
+
+
+def table(
+    folders: StrPath | Sequence[StrPath],
+    *,
+    select: Rule = "validation",
+    baseline: str | None = None,
+) -> Table:
+    """Merge sweeps on one data set. `baseline` is the row that the others are set against: erm."""
+    if select not in get_args(Rule):
+        raise unknown("selection", select, get_args(Rule))
+    plan, records = _merge([folders] if isinstance(folders, str | PathLike) else folders)
+    if baseline is not None and baseline not in plan.variants:
+        raise unknown("baseline", baseline, plan.variants)
+    baseline = baseline or ("erm" if "erm" in plan.variants else None)
+    if select == "leave-one-out" and all(job.held_out is None for job in plan.jobs):
+        raise InputError("These sweeps left no source out. Repeat them with --leave-one-out.")
+    if len(sizes := {"x".join(map(str, record.size)) for record in records.values()}) > 1:
+        log.warning("The runs have different sizes: %s", listing(sorted(sizes)))
+
+    targets = [name for name in plan.domains if any(job.target == name for job in plan.jobs)]
+    cells = _cells(plan, records, select)
+    means = {name: _seed_means(cells[name], targets) for name in plan.variants}
+    timed = defaultdict(list)
+    for job, record in records.items():
+        if job.draw == 0 and job.held_out is None:
+            timed[job.variant].append(record)
+
+    rows = []
+    for name in plan.variants:
+        own = cells[name]
+        by_target = {t: _figure([c for (at, _), c in own.items() if at == t]) for t in targets}
+        complete = all(figure.complete for figure in by_target.values())
+        difference = None
+        if baseline and name != baseline:
+            gaps = [v - means[baseline][s] for s, v in means[name].items() if s in means[baseline]]
+            both = complete and all(cell.complete for cell in cells[baseline].values())
+            difference = _over_seeds(gaps, both and len(gaps) == len(means[name]))
+        row = Row(
+            method=name,
+            targets=by_target,
+            mean=_over_seeds(list(means[name].values()), complete),
+            difference=difference,
+            cost=_cost(timed[name], timed[baseline]) if baseline else None,
+            minutes=median(record.seconds for record in timed[name]) / 60 if timed[name] else None,
+            chosen=[cell.chosen for _, cell in sorted(own.items()) if cell.chosen],
+        )
+        rows.append(row)
+    return Table(select, baseline, targets, rows, sorted({r.hardware for r in records.values()}))
+
+
+def _merge(paths: Sequence[StrPath]) -> tuple[Plan, dict[Job, Record]]:
+    """A run that two folders have counts once, as the first has it."""
+    merged, records = None, dict[Job, Record]()
+    for folder in (SweepFolder(Path(path)) for path in paths):
+        plan = folder.plan()
+        merged = plan if merged is None else merged.joined(plan, folder.path)
+        records = {job: folder.record(job) for job in plan.jobs if folder.has(job)} | records
+    if merged is None:
+        raise InputError("Name the folder of a sweep.")
+    return merged, records
+
+
+def _cells(
+    plan: Plan, records: Mapping[Job, Record], rule: Rule
+) -> dict[str, dict[tuple[str, int], _Cell]]:
+    groups = defaultdict(list)
+    for job in plan.jobs:
+        if job.held_out is None or rule == "leave-one-out":
+            groups[job.variant, job.target, job.seed].append(job)
+    cells: dict[str, dict[tuple[str, int], _Cell]] = defaultdict(dict)
+    for (variant, target, seed), jobs in groups.items():
+        chosen = None
+        if best := select(rule, [records[job] for job in jobs if job in records]):
+            record, point = best.record, best.checkpoint
+            chosen = Chosen(target, seed, record.job.draw, point.step, record.drawn, point.reported)
+        complete = chosen is not None and all(job in records for job in jobs)
+        cells[variant][target, seed] = _Cell(chosen, complete)
+    return cells
+
+
+def _seed_means(cells: Mapping[tuple[str, int], _Cell], targets: Sequence[str]) -> dict[int, float]:
+    """The mean over the targets, for each seed that has them all."""
+    by_seed = defaultdict(list)
+    for (_, seed), cell in cells.items():
+        if cell.chosen:
+            by_seed[seed].append(cell.chosen.accuracy)
+    return {seed: fmean(each) for seed, each in by_seed.items() if len(each) == len(targets)}
+
+
+def _figure(cells: Sequence[_Cell]) -> Figure:
+    values = [cell.chosen.accuracy for cell in cells if cell.chosen]
+    return _over_seeds(values, all(cell.complete for cell in cells))
+
+
+def _over_seeds(values: Sequence[float], complete: bool) -> Figure:
+    error = pstdev(values) / sqrt(len(values)) if len(values) > 1 else None
+    return Figure(fmean(values) if values else None, error, len(values), complete and bool(values))
+
+
+def _cost(records: Sequence[Record], baseline: Sequence[Record]) -> float | None:
+    """Only runs on like hardware are compared."""
+    ratios = []
+    for hardware in {r.hardware for r in records} & {r.hardware for r in baseline}:
+        ours, theirs = (
+            median(r.seconds_per_step for r in group if r.hardware == hardware)
+            for group in (records, baseline)
+        )
+        ratios.append(ours / theirs)
+    return median(ratios) if ratios else None

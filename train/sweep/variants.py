@@ -1,0 +1,97 @@
+"""From a sweep's flags and its file to named variants: a method, with its settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from modekit.core.errors import InputError, explain, listing
+from modekit.core.files import StrPath
+from modekit.train import space
+from modekit.train.configure import Flat, flat_settings, gather, is_general, merge, read_toml
+from modekit.train.fit import new_settings
+from modekit.train.methods import find_method
+from modekit.train.models.backbones import small_side
+from modekit.train.plugins import short_name
+from modekit.train.settings import Count, Names, Options, Settings, canonical_name
+
+_BATCH = {"batch_size", "batch_per_domain"}
+
+
+class Protocol(Options):
+    """The table `[sweep]` of the file."""
+
+    methods: Names | None = None
+    targets: Names | None = None
+    seeds: int = Field(default=3, ge=1, le=1000)
+    draws: Count = Field(default=1, le=1000)
+    shared_draws: bool = False
+    leave_one_out: bool = False
+
+
+@dataclass(frozen=True)
+class Variant:
+    """`given` has the preset's settings too. `fixed` are the user's own, which no draw changes."""
+
+    name: str
+    given: Flat
+    fixed: frozenset[str]
+    settings: Settings
+
+    def drawn(self, draw: int, seed: int, target: str | None) -> Flat:
+        """Draw 0 is the defaults. A setting's draw is the same for all methods, which pairs them."""
+        if draw == 0:
+            return {}
+        common = space.DIGITS if small_side(self.settings.backbone) else space.PHOTOS
+        fixed = self.fixed | _BATCH if self.fixed & _BATCH else self.fixed
+        return {
+            key: choose(Random(ascii([key, draw, seed, target])))
+            for key, choose in {**common, **find_method(self.settings.method).space}.items()
+            if key not in fixed
+        }
+
+
+def read_variants(
+    asked: Mapping[str, Any], preset: str | None, config: StrPath | None, flags: Flat
+) -> tuple[Protocol, list[Variant]]:
+    """Later wins: the preset, the file's own settings, the flags, the variant's table."""
+    tree = read_toml(Path(config)) if config else {}
+    own, tables = (_table(tree.pop(key, {}), key, config) for key in ("sweep", "variants"))
+    try:
+        protocol = Protocol(**{key.replace("-", "_"): v for key, v in own.items()} | dict(asked))
+    except ValidationError as error:
+        known = listing(Protocol.model_fields)
+        raise InputError(f"Bad sweep: {explain(error)}. Its keys are: {known}.") from error
+    if not (names := protocol.methods or list(tables)):
+        raise InputError("Name some --methods, or give a --config with [variants.NAME] tables.")
+
+    common = merge(flat_settings(tree), flags, {"preset": preset} if preset else {})
+    unused, variants = {key for key in common if not is_general(key)}, {}
+    for name in names:
+        table = merge(flat_settings(_table(tables.get(name, {}), f"variants.{name}", config)))
+        method = canonical_name(str(table.get("method") or common.get("method") or name))
+        if name not in tables:
+            name, method = short_name(name), canonical_name(name)
+        options = find_method(method).Options.model_fields
+        unused -= options.keys()
+        shared = {key: value for key, value in common.items() if is_general(key) or key in options}
+        explicit = merge(shared, table, {"method": method})
+        if "target" in explicit:
+            raise InputError("A sweep takes --targets, or targets under [sweep], and no target.")
+        try:
+            given = gather(None, None, explicit)
+            variants[name] = Variant(name, given, frozenset(explicit), new_settings(given))
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error
+    if unused:
+        raise InputError(f"{listing(sorted(unused))}: no setting, nor an option of these methods.")
+    return protocol, list(variants.values())
+
+
+def _table(value: object, key: str, config: StrPath | None) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{config}: {key} must be a table, as in [{key}], not {value!r:.40}.")
+    return value

@@ -1,0 +1,69 @@
+"""Making one run of a sweep, and its record, in a process that does nothing else."""
+
+import logging
+import os
+import sys
+
+from pydantic import TypeAdapter
+
+from modekit.core.console import log
+from modekit.core.errors import InputError, ModekitError
+from modekit.core.run import Run
+from modekit.train.fit import new_settings, run_training
+from modekit.train.folder import code_of
+from modekit.train.sweep.records import Record
+from modekit.train.sweep.tasks import Task
+
+TASK = TypeAdapter(Task)
+
+
+def attempt(task: Task) -> str | None:
+    """None, or why the run failed."""
+    os.chdir(task.directory)
+    task.folder.log(task.job).parent.mkdir(exist_ok=True)
+    handler = logging.FileHandler(
+        task.folder.log(task.job), "a", "utf-8", errors="backslashreplace"
+    )
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    try:
+        task.folder.write(_train(task))
+    except ModekitError as error:
+        log.error("%s", error)
+        return str(error)
+    except Exception as error:  # whatever it is, the other runs go on
+        log.exception("The run failed")
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def _train(task: Task) -> Record:
+    if code_of(new_settings(task.given)) != task.code:
+        raise InputError(f"The file of {task.job.variant} has changed since the sweep began.")
+    run = Run(task.folder.run(task.job))
+    result = run_training(
+        task.data, task.given, run.path, True, audit="every" if task.every_checkpoint else "last"
+    )
+    if result.target_accuracy is None:
+        raise ModekitError(
+            f"No image of the target could be scored. Mend it, and delete {run.path}."
+        )
+    card = run.card()
+    return Record(
+        job=task.job,
+        drawn=task.drawn,
+        sources=list(card.sources),
+        size=card.size,
+        steps=result.steps,
+        kept_step=result.kept_step,
+        target_accuracy=result.target_accuracy,
+        seconds_per_step=result.seconds_per_step,
+        **run.read(Run.CHECKPOINTS),
+    )
+
+
+def main() -> None:
+    """A task on standard input; the last line of standard output says why it failed."""
+    if failure := attempt(TASK.validate_json(sys.stdin.buffer.read())):
+        print(" ".join(failure.split()))
+        sys.exit(1)
