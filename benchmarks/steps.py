@@ -25,8 +25,7 @@ from modekit.core.images import Frame
 from modekit.train.configure import resolve
 from modekit.train.data.batches import Batches
 from modekit.train.data.sources import Sources, load_sources
-from modekit.train.engine.method import Setup
-from modekit.train.engine.update import Updater
+from modekit.train.engine.method import Setup, updater_for, use_bfloat16
 from modekit.train.hardware import choose_device, uses_bfloat16
 from modekit.train.methods import find_method
 
@@ -46,8 +45,8 @@ def our_step(name: str, sources: Sources, device: torch.device) -> Callable[[], 
     settings = resolve(COMMON | STEPS[name])
     setup = Setup(settings, sources.frame.size, 7, len(sources.dataset.domain_names), False)
     method = find_method(settings.method)(setup).to(device).train()
-    method.classifier.bfloat16_features = uses_bfloat16("auto", device)
-    update, numbers = Updater(method.parameters(), settings.optimizer), count()
+    use_bfloat16(method, uses_bfloat16("auto", device))
+    update, numbers = updater_for(method, settings), count()
     batches = Batches(sources, settings, device)
     return lambda: method.step(batches[next(numbers)], update)
 

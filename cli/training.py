@@ -78,9 +78,8 @@ def _show(result: "TrainResult") -> None:
     say(f"Run: {result.run}")
     first = result.averaged_from_step
     kept = f"the mean of steps {first} to" if first else "step"
-    say(
-        f"Kept {kept} {result.kept_step} of {result.steps}, at {result.seconds_per_step:.3g} s a step"
-    )
+    pace = f"{result.seconds_per_step:.3g} s a step"
+    say(f"Kept {kept} {result.kept_step} of {result.steps}, at {pace}")
     say(f"Validation accuracy: {percent(result.validation_accuracy)}")
     if result.target_accuracy is not None:
         say(f"Target accuracy: {percent(result.target_accuracy)}")

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -14,7 +15,10 @@ from PIL import Image
 from modekit.cli import main
 from modekit.core.data.shapes import draw_shapes
 from modekit.export import export
-from modekit.train import train
+from modekit.train import Batch, Setup, Updater, train
+from modekit.train.configure import resolve
+from modekit.train.engine.method import updater_for
+from modekit.train.methods import find_method
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -100,6 +104,39 @@ def quick(few_shapes):
         return train(data, **recipe | changes)
 
     return run
+
+
+@pytest.fixture
+def interrupt_at(monkeypatch):
+    """Sends a real signal during a step of the next training."""
+
+    def arm(step, number=signal.SIGINT):
+        left, original = [step], Updater.scale_rates
+
+        def counted(self, factor):
+            left[0] -= 1
+            if left[0] == 0:
+                signal.raise_signal(number)
+            original(self, factor)
+
+        monkeypatch.setattr(Updater, "scale_rates", counted)
+
+    return arm
+
+
+@pytest.fixture
+def build():
+    """A method with random weights, its optimisers, and a batch of 3 domains and 4 classes."""
+
+    def make(method, backbone="convnet", size=32, images=12, domains=3, **settings):
+        torch.manual_seed(0)
+        chosen = resolve({"method": method, "backbone": backbone, **settings})
+        built = find_method(method)(Setup(chosen, (size, size), 4, domains, False))
+        numbers = torch.arange(images)
+        pixels = torch.rand(images, 3, size, size) * torch.rand(images, 3, 1, 1)
+        return built, updater_for(built, chosen), Batch(pixels, numbers % 4, numbers % domains)
+
+    return make
 
 
 @pytest.fixture

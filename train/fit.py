@@ -101,7 +101,8 @@ def run_training(
         mechanism = choose_mechanism(settings, mechanism)
         if earlier and (before := earlier.manifest().get("mechanism")) != _name_of(mechanism):
             raise InputError(
-                f"Cannot resume {earlier.path} with another mechanism: it was {before or 'built in'}."
+                f"Cannot resume {earlier.path} with another mechanism: "
+                f"it was {before or 'built in'}."
             )
         return _fit(data, settings, device, out, earlier, mechanism, audit)
 

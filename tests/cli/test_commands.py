@@ -51,7 +51,7 @@ def test_the_chain_with_its_json_keys(cli, shapes):
         ("train DATA --target fgo", "Did you mean 'fog'? Choose from: chalk, fog, paint, stripes"),
         ("train DATA --target fog --sources fog", "cannot be among"),
         ("train DATA/fog/disc", "none in a class folder"),
-        ("train DATA --method mode", "Choose from: erm, mode-a, mode-f"),
+        ("train DATA --method mode", "erm, fact, groupdro"),
         ("train DATA --set betta=1", "Did you mean 'beta'"),
         ("train DATA --set beta", "KEY=VALUE"),
         ("train DATA --backbone resnet81", "resnet18"),

@@ -4,6 +4,7 @@ import pytest
 
 from modekit.core import InputError
 from modekit.train.configure import gather, presets, resolve
+from modekit.train.data.batches import batch_size
 
 
 def test_later_wins():
@@ -74,3 +75,15 @@ def test_a_preset_says_when_the_weights_are_not_its_own(cli, few_shapes):
     assert (
         "tuned for" not in cli("train", few_shapes, *options, "--backbone", "resnet18.tv_in1k").err
     )
+
+
+def test_domainbed_counts_its_batch_by_domain_unless_one_is_given():
+    recipe, changed = (resolve(gather("domainbed", None, f)) for f in ({}, {"batch_size": 10}))
+    assert [batch_size(settings, 3, 1000) for settings in (recipe, changed)] == [96, 10]
+    assert (recipe.steps, recipe.optimizer.lr, recipe.data.validation) == (5000, 5e-5, 0.2)
+    assert recipe.model.freeze_batch_norm and recipe.data.balance == "domains"
+
+
+def test_a_methods_own_defaults_give_way_to_the_users():
+    assert resolve({"method": "irm"}).data.balance == "domains"
+    assert resolve({"method": "irm", "data.balance": "none"}).data.balance == "none"

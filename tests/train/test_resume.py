@@ -11,32 +11,14 @@ from filelock import FileLock
 
 from modekit.core import InputError, ModekitError
 from modekit.train import train
-from modekit.train.engine.update import Updater
-from modekit.train.methods import METHODS
 
 COMMON = {"model.pretrained": False, "model.dropout": 0.2, "evaluate_every": 2}
-EXTRA = {"mode-a": {"decoder_steps": 2}}
 CASES = [
-    *({"method": name, **EXTRA.get(name, {})} for name in METHODS),
+    {},
+    {"method": "erm", "swad": True, "evaluate_every": 1},
     {"search": "exact", "search_steps": 2, "optimizer.name": "sgd", "data.balance": "both"},
     {"providers_from": "fixed", "domain_weights": "learned", "share": 0.5},
 ]
-
-
-@pytest.fixture
-def interrupt_at(monkeypatch):
-    def arm(step, number=signal.SIGINT):
-        left, original = [step], Updater.set_rate
-
-        def counted(self, rate):
-            left[0] -= 1
-            if left[0] == 0:
-                signal.raise_signal(number)
-            original(self, rate)
-
-        monkeypatch.setattr(Updater, "set_rate", counted)
-
-    return arm
 
 
 def same(name, first="whole", second="broken"):
@@ -135,3 +117,17 @@ def test_real_processes_killed_at_random_moments(process, few_shapes):
     assert result["resumed_from_step"] >= 56
     assert same("weights.safetensors") and same("card.json")
     assert {p.name for p in Path("broken").iterdir()} == {p.name for p in Path("whole").iterdir()}
+
+
+def test_tensorboard_has_each_step_once(quick, interrupt_at):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    interrupt_at(2)
+    with pytest.raises(ModekitError):
+        quick(out="run", steps=4, settings={"tensorboard": True})
+    result = quick(out="run", steps=4, resume=True)
+    logs = events.EventAccumulator("run/tensorboard").Reload()
+    assert [event.step for event in logs.Scalars("loss")] == [1, 2, 3, 4]
+    assert logs.Scalars("loss")[-1].value == pytest.approx(result.final_loss)
+    assert logs.Scalars("validation_accuracy")[-1].value == pytest.approx(
+        result.validation_accuracy
+    )

@@ -63,7 +63,8 @@ class Loop:
     def __post_init__(self) -> None:
         self._updater = updater_for(self.method, self.settings)
         self._parts: dict[str, Stateful] = {"optimizer": self._updater}
-        self._swad, self._board = None, None
+        self._swad: Swad | None = None
+        self._board: Board | None = None
         if self.settings.swad.enabled:
             self._swad = self._parts["swad"] = Swad(self.method.classifier, self.settings.swad)
         self._unread: list[Losses] = []

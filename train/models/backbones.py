@@ -39,7 +39,7 @@ class Backbone:
 
 
 def small_side(name: str) -> int | None:
-    """The size that one of the networks for digits was made for. They have no pretrained weights."""
+    """The size that a network for digits was made for. Those have no pretrained weights."""
     return 14 if _PERCEPTRON.fullmatch(name) else {"convnet": 32, "mnist-convnet": 28}.get(name)
 
 

@@ -1,5 +1,6 @@
 """A sweep's runs on a Ray cluster. Ray schedules them, and restarts those whose worker dies."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -48,7 +49,7 @@ def _connected(address: str) -> Iterator[None]:
         yield
         return
     try:
-        ray.init(address, log_to_driver=False, logging_level="ERROR")
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError) as error:
         raise InputError(f"Cannot reach Ray at {address}: {error}") from error
     try:

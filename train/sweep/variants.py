@@ -42,7 +42,7 @@ class Variant:
     settings: Settings
 
     def drawn(self, draw: int, seed: int, target: str | None) -> Flat:
-        """Draw 0 is the defaults. A setting's draw is the same for all methods, which pairs them."""
+        """Draw 0 is the defaults. All methods get the same draw of a setting, which pairs them."""
         if draw == 0:
             return {}
         common = space.DIGITS if small_side(self.settings.backbone) else space.PHOTOS
