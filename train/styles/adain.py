@@ -11,7 +11,7 @@ from modekit.train.styles.autoencoders import Encoder
 from modekit.train.styles.mechanism import StyleMechanism
 
 _BATCH, _CROP, _RATE = 8, 64, 3e-3
-_STYLE_WEIGHT, _REBUILT_WEIGHT = 2.0, 10.0
+_STYLE_WEIGHT, _REBUILT_WEIGHT = 30.0, 5.0
 
 
 def moments(features: Tensor) -> tuple[Tensor, Tensor]:
