@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reas
 
 SMALL = {"backbone": "convnet", "size": 16, "steps": 4, "batch_size": 12, "device": "cpu"}
 SMALL |= {"optimizer.name": "sgd", "lr": 0.3, "select_by": "last", "target": "fog"}
-SMALL |= {"augment.hue": 0.2, "augment.grey": 0.2}
+SMALL |= {"augment.hue": 0.2, "augment.grey": 0.2, "precision": "fp32"}
 EXTRA = {"mode-a": {"decoder_steps": 2, "model.pretrained": False}, "ddaig": {"width": 4}}
 EXTRA |= {"groupdro": {"weight_step": 1}, "irm": {"penalty_from": 2, "penalty_weight": 5}}
 EXTRA |= {"vrex": {"penalty_from": 0}, "coral": {"penalty_weight": 1000}, "dsu": {"swad": True}}

@@ -1,8 +1,9 @@
 """A sweep's runs on a Ray cluster. Ray schedules them, and restarts those whose worker dies."""
 
 import logging
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib.util import find_spec
 
 from modekit.core.errors import InputError
@@ -21,7 +22,7 @@ def require_ray() -> None:
 def run_on_ray(tasks: Sequence[Task], report: Report, address: str, cpus: int, gpus: float) -> None:
     import ray
 
-    with _connected(address):
+    with redirect_stdout(sys.stderr), _connected(address):  # Ray prints its news of dead workers
         # One call a worker: its folder, its log handler and its GPU memory end with the run.
         remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1, max_retries=_RESTARTS)(
             attempt
