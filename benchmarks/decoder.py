@@ -14,7 +14,7 @@ from modekit.train.data.record import RunImages
 if __name__ == "__main__":
     model, explorer = load_run(sys.argv[1]), load_run(sys.argv[2]).explorer()
     assert explorer, "the second run must have a mechanism"
-    mechanism, images = explorer.mechanism, RunImages(model.run).required()
+    mechanism, images = explorer.mechanism, RunImages(model.run, model.card.frame).required()
     with torch.no_grad():
         batches = map(model.tensor, images.batches(images.validation))
         logits = torch.cat([model.logits(mechanism.render(*mechanism.split(b))) for b in batches])

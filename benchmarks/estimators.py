@@ -85,7 +85,7 @@ def targets(model: TrainedModel, data: Path, corrupt: bool) -> Iterator[tuple[st
             yield f"natural {domain}", observe(model, site_of(dataset.only([domain]), domain, 0))
     if not corrupt:
         return
-    images, generator = RunImages(model.run).required(), np.random.default_rng(0)
+    images, generator = RunImages(model.run, model.card.frame).required(), np.random.default_rng(0)
 
     def seen(rows: np.ndarray, change: Callable[[Image.Image], Image.Image]) -> Observation:
         pixels = np.stack([np.asarray(change(Image.fromarray(p))) for p in images.pixels(rows)])

@@ -34,7 +34,7 @@ def mean_losses(run: Path, mechanism_of: Path | None, count: int) -> dict[str, f
     model = load_run(run)
     own = (load_run(mechanism_of) if mechanism_of else model).explorer()
     mechanism = own.mechanism if own else FourierStyle(model.card.size).to(model.device)
-    classifier, sources = model.method.classifier, RunImages(model.run).required()
+    classifier, sources = model.method.classifier, RunImages(model.run, model.card.frame).required()
     rows = np.random.default_rng(0).permutation(sources.training)[:count]
     totals = dict.fromkeys(SEARCHES, 0.0)
     for seed, part in enumerate(np.array_split(rows, max(1, count // BATCH))):

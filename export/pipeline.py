@@ -70,7 +70,7 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise InputError(f"--out {path}: the name must end in .onnx.")
     check_output(path)
-    images = RunImages(model.run, data)
+    images = RunImages(model.run, model.card.frame, data)
     real = images.present or data is not None or precision != "fp32"
     rows = _sample(images.validation, _VERIFIED_IMAGES[precision])
     if real:

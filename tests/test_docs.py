@@ -1,7 +1,10 @@
-"""The manual's Python examples run as they stand."""
+"""The manual's examples run as they stand, and its commands at a small size."""
 
+import json
 import re
+import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,16 +14,80 @@ from modekit.core import InputError
 from modekit.infer import Predictor
 from modekit.train import explore, load_run
 
+SMALL = "--backbone convnet --size 16 --device cpu --set steps=4 --batch-size 8"
+SHRINK = {"train": SMALL, "sweep": f"{SMALL} --targets fog --seeds 1 --workers 2"}
+
 
 @pytest.fixture
-def example(repository):
-    def run(page, heading):
+def blocks(repository):
+    """A page's blocks in one language, from a heading on."""
+
+    def find(page, heading, language):
         section = (repository / "docs" / page).read_text().split(f"# {heading}\n")[1]
+        return re.findall(rf"```{language}\n(.*?)```", section, re.DOTALL)
+
+    return find
+
+
+@pytest.fixture
+def example(blocks):
+    def run(page, heading):
         names = {}
-        exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], names)
+        exec(blocks(page, heading, "python")[0], names)
         return names
 
     return run
+
+
+@pytest.fixture
+def shell(cli, shapes):
+    """Runs a block's commands on the drawn shapes, and returns what the last one printed."""
+    names = {"DATA": shapes, "SITES": shapes, "NEW_SITE": shapes / "fog", "sketch": "fog"}
+    names["DATA/sketch"] = shapes / "fog"
+
+    def run(block):
+        for line in block.splitlines():
+            _, command, *words = shlex.split(line, comments=True)
+            done = cli(command, *(names.get(w, w) for w in words), *SHRINK.get(command, "").split())
+            assert done.status == 0, (line, done.err)
+        return done.out
+
+    return run
+
+
+def test_from_a_folder_to_a_deployed_model(blocks, shell):
+    shell(blocks("../README.md", "From a folder to a deployed model", "sh")[0])
+    assert len(Path("predictions.csv").read_text().splitlines()) == 161
+    assert "Theorem 2" in Path("report.html").read_text()
+
+
+@pytest.mark.slow
+def test_from_five_sites_to_a_sixth(blocks, shell):
+    steps = blocks("new-site.md", "From five labelled sites to a sixth", "sh")
+    _, table, *_ = map(shell, steps)
+    assert "vs erm" in table and "*" not in table
+    assert len(Predictor("model.onnx").card.sources) == 4
+
+
+@pytest.mark.slow
+def test_sweeps_with_variants(blocks, shell):
+    main, ablation, protocol = blocks("sweeps.md", "Sweeps and several machines", "sh")
+    Path("ablation.toml").write_text(blocks("sweeps.md", "Variants", "toml")[0])
+    shell(main)
+    rows = [line.split()[1] for line in shell(ablation).splitlines()[4:]]
+    assert rows == ["erm", "mode-f", "ccfp", "erm-swad", "random"]
+    assert "Runs: 40," in shell(f"{protocol.strip()} --dry-run")
+
+
+@pytest.mark.slow
+def test_a_method_of_ones_own(blocks, shell):
+    code = blocks("methods.md", "A method of your own", "python")[0]
+    assert len(code.splitlines()) <= 30
+    Path("agree.py").write_text(code)
+    assert "2 are finished" in shell(blocks("methods.md", "A method of your own", "sh")[0])
+    last = json.loads((load_run().run / "metrics.jsonl").read_text())
+    assert last["gap"] > 0
+    assert last["loss"] == pytest.approx(last["risk"] + 2 * last["gap"])
 
 
 def test_plain_onnx_runtime(example, onnx_file, shapes):

@@ -38,8 +38,6 @@ def diagnose(
     model: Model, target: StrPath, *, baseline: StrPath | None = None, seed: int = 0
 ) -> Diagnosis:
     """How far the images under `target` are from the model's sources, or from `baseline`."""
-    if seed < 0:
-        raise InputError(f"The seed must not be negative, and is {seed}.")
     site = open_site(target, seed)
     accepted = None if baseline is None else observe(model, open_site(baseline, seed))
     result = assess(model.card, site, observe(model, site), accepted, seed)

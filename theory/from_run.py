@@ -56,10 +56,8 @@ def bound(
     for name, count in (("--samples", samples), ("--network-samples", network_samples)):
         if count is not None and not 10 <= count <= MAX_POINTS // 2:
             raise InputError(f"{name} must lie between 10 and {MAX_POINTS // 2}, not {count}.")
-    if seed < 0:
-        raise InputError(f"The seed must not be negative, and is {seed}.")
     model = run if isinstance(run, TrainedModel) else load_run(run, device=device)
-    images = RunImages(model.run, data).required()
+    images = RunImages(model.run, model.card.frame, data).required()
     site = _find_site(model, images, target, seed)
     gatherer = _Gatherer(model, images, seed)
     accepted = None if baseline is None else observe(model, open_site(baseline, seed))

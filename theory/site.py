@@ -67,6 +67,8 @@ def site_of(dataset: DomainDataset, name: str, seed: int) -> Site:
 
 def _shuffle(paths: Sequence[str], name: object, seed: int) -> list[int]:
     """An order that follows from the files' bytes, so that names and labels cannot sway it."""
+    if seed < 0:
+        raise InputError(f"The seed must not be negative, and is {seed}.")
     _require_enough(len(paths), f"{name} has {len(paths)} images")
     rows = np.random.default_rng(seed).permutation(len(paths))[:_MOST_FINGERPRINTS].tolist()
     seen: Counter[bytes] = Counter()

@@ -53,7 +53,8 @@ def explore(
     model = run if isinstance(run, TrainedModel) else load_run(run)
     path = model.run / "explore.png" if out is None else Path(out)
     check_picture(path)
-    explorer, sources = _explorer(model, search), RunImages(model.run, data).required()
+    explorer = _explorer(model, search)
+    sources = RunImages(model.run, model.card.frame, data).required()
     rows = np.random.default_rng(seed).permutation(sources.validation)[:_MOST_ROWS]
     batch = model.tensor(sources.pixels(rows))
     count = min(images, len(rows))

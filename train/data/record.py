@@ -9,7 +9,7 @@ import numpy as np
 from modekit.core.console import log
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
-from modekit.core.images import ImageError, Pixels
+from modekit.core.images import Frame, ImageError, Pixels
 from modekit.core.loading import decode_batches, digest
 from modekit.core.run import Run
 from modekit.core.scores import Integers
@@ -61,13 +61,13 @@ class RunImages:
     `data` is the data set's new place, if it has moved.
     """
 
-    def __init__(self, run: Run, data: StrPath | None = None) -> None:
+    def __init__(self, run: Run, frame: Frame, data: StrPath | None = None) -> None:
         record = run.read(Run.SPLIT)
         self.data = Path(run.manifest()["data"] if data is None else data)
         self.labels, self.domains = np.array(record["labels"]), np.array(record["domains"])
         root = self.data.parent if self.data.is_file() else self.data
         self._paths = [str(root / file) for file in record["files"]]
-        self._frame, self._digests, self._warned = run.card().frame, record["digests"], False
+        self._frame, self._digests, self._warned = frame, record["digests"], False
         self.rows = np.flatnonzero([Path(path).is_file() for path in self._paths])
         self.validation = np.intersect1d(self.rows, record["validation"])
         self.training = np.setdiff1d(self.rows, self.validation)
