@@ -16,6 +16,8 @@ from torch.nn import functional as F
 from modekit.cli.show import table
 from modekit.train import load_run
 from modekit.train.data.record import RunImages
+from modekit.train.engine.method import use_bfloat16
+from modekit.train.hardware import uses_bfloat16
 from modekit.train.styles.explorer import Explorer, SearchOptions
 from modekit.train.styles.fourier import FourierStyle
 
@@ -35,6 +37,7 @@ def mean_losses(run: Path, mechanism_of: Path | None, count: int) -> dict[str, f
     own = (load_run(mechanism_of) if mechanism_of else model).explorer()
     mechanism = own.mechanism if own else FourierStyle(model.card.size).to(model.device)
     classifier, sources = model.method.classifier, RunImages(model.run, model.card.frame).required()
+    use_bfloat16(model.method, uses_bfloat16("auto", model.device))  # as in training
     rows = np.random.default_rng(0).permutation(sources.training)[:count]
     totals = dict.fromkeys(SEARCHES, 0.0)
     for seed, part in enumerate(np.array_split(rows, max(1, count // BATCH))):

@@ -11,6 +11,7 @@ from modekit.export import export
 from modekit.infer import Predictor
 from modekit.theory import diagnose
 from modekit.train import load_run
+from modekit.train.sweep import table
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 
@@ -30,3 +31,11 @@ def test_format_1_gives_its_old_answers(opened, shapes):
     np.testing.assert_allclose(model.probabilities(images), list(expected.values()), atol=1e-4)
     assert model.card.classes == ("cross", "disc", "square", "triangle")
     assert diagnose(model, shapes / "paint").nearest == "paint"
+
+
+@pytest.mark.parametrize(
+    ("rule", "draw", "accuracy"), [("validation", 1, 81 / 320), ("oracle", 0, 78 / 320)]
+)
+def test_a_sweep_of_format_1_gives_its_old_table(rule, draw, accuracy):
+    [row] = table(FIXTURES / "sweep", select=rule).rows
+    assert (row.chosen[0].draw, row.mean.mean, row.mean.complete) == (draw, accuracy, True)
