@@ -1,6 +1,6 @@
 """What a training step costs: ResNet-18, 224 pixels, batch 16, as ratios within one run.
 
-    python benchmarks/steps.py [--device cuda] [--memory]
+    python benchmarks/steps.py [--device cuda] [--memory] [--no-exact]
 
 modekit's steps include drawing and augmenting the batch. The plain ones get it ready-made.
 """
@@ -64,7 +64,8 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--memory", action="store_true", help="also the peaks of whole processes")
-    parser.add_argument("--only", choices=STEPS, help="take two such steps, and stop")
+    parser.add_argument("--no-exact", action="store_true", help="leave out the two slow steps")
+    parser.add_argument("--only", choices=STEPS, help="take --rounds such steps, and stop")
     given = parser.parse_args()
     device = choose_device(given.device)
     torch.backends.cudnn.benchmark = True
@@ -73,7 +74,7 @@ def main() -> None:
         frame, settings = Frame((given.size, given.size)), resolve(COMMON)
         sources = load_sources(index_dataset(folder), frame, settings.data, 0)
     if given.only:
-        interleaved({given.only: our_step(given.only, sources, device)}, 2)
+        interleaved({given.only: our_step(given.only, sources, device)}, given.rounds)
         return
 
     batch = Batches(sources, settings, device)[0]
@@ -81,7 +82,9 @@ def main() -> None:
     steps |= {name: our_step(name, sources, device) for name in STEPS}
     steps["plain mode-f, exact, 8 providers"] = plain.mode_f_step(batch.images, batch.labels)
     jobs = {name: partial(repeated, step, device) for name, step in steps.items()}
-    interleaved(jobs if device.type == "cuda" else dict(list(jobs.items())[:-2]), 1)  # warm-up
+    quick = {name: job for name, job in jobs.items() if "exact" not in name}
+    jobs = quick if given.no_exact else jobs
+    interleaved(jobs if device.type == "cuda" else quick, 1)  # warm-up
     seconds = interleaved(jobs, given.rounds)
 
     def ratio(name: str, base: str) -> str:
@@ -93,8 +96,9 @@ def main() -> None:
     table(["step", "in plain steps", "in modekit's ERM steps"], rows)
     if given.memory:
         for name in ("erm", "mode-f, fast"):
-            _, peak = run([sys.executable, __file__, "--only", name, "--size", given.size])
-            print(f"Peak memory of {name}: {peak:.0f} MB")
+            command = [sys.executable, __file__, "--only", name, "--size", given.size, "--rounds"]
+            idle, peak = (run([*command, rounds])[1] for rounds in (0, 2))
+            print(f"Peak memory of {name}: {peak:.0f} MB, of which the steps add {peak - idle:.0f}")
 
 
 if __name__ == "__main__":
