@@ -46,6 +46,8 @@ def gather(preset: str | None, config: StrPath | None, *flags: Mapping[str, Any]
     recipe = {key: v for key, v in recipe.items() if key.split(".")[0] not in METHODS} | own
     given = merge(recipe, given)
     _warn_of_other_weights(preset, given, recipe["backbone"])
+    if own and given.get("method") == "mode-a" and not given.get("encoder"):
+        log.warning("The preset %s was tuned for AdaIN's VGG encoder and decoder", preset)
     return given
 
 
@@ -58,8 +60,6 @@ def _warn_of_other_weights(preset: str, given: Flat, backbone: str) -> None:
         )
     elif given["backbone"].split(".")[0] != backbone:
         log.warning("The preset %s was tuned for %s, not %s", preset, backbone, given["backbone"])
-    if given.get("method") == "mode-a" and not given.get("encoder"):
-        log.warning("The preset %s was tuned for AdaIN's VGG encoder and decoder", preset)
 
 
 def merge(*layers: Mapping[str, Any]) -> Flat:

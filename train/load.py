@@ -120,8 +120,12 @@ def _method_class(run: Run, settings: Settings, given: str | type[Method] | None
     if given is not None:
         return find_method(given) if isinstance(given, str) else given
     with reading_weights(run / Run.WEIGHTS), safe_open(run / Run.WEIGHTS, "pt") as file:
-        needs_code = json.loads((file.metadata() or {})["modekit"])[NEEDS_CODE]
-    if needs_code:
+        note = json.loads((file.metadata() or {}).get("modekit", "{}"))
+    if NEEDS_CODE not in note:  # only a built-in method leaves none
+        raise InputError(
+            f"Unknown method '{settings.method}' in {run.path}. A later modekit may have it."
+        )
+    if note[NEEDS_CODE]:
         raise InputError(
             f"{run.path} was trained with {settings.method}, which changes the network, and a run "
             "holds no code. Name the method again: 'modekit export --method NAME', or "

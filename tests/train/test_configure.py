@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from modekit.core import InputError
+from modekit.core.console import log
 from modekit.train.configure import gather, presets, resolve
 from modekit.train.data.batches import batch_size
 
@@ -64,9 +65,14 @@ def test_bad_values_are_refused_by_name(given, cause):
 
 @pytest.mark.parametrize("method", ["erm", "mode-f", "mode-a"])
 @pytest.mark.parametrize("preset", presets())
-def test_every_preset_suits_every_method(preset, method):
+def test_only_the_papers_presets_change_the_search(preset, method, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(log, "warning", lambda text, *_: warnings.append(text))
     settings = resolve(gather(preset, None, {"method": method}))
-    assert settings.options.get("search") == (None if method == "erm" else "exact")
+    papers = preset in ("pacs", "office-home", "digits-dg", "vlcs", "domainnet", "mini-domainnet")
+    search = "exact" if papers else "fast"
+    assert settings.options.get("search") == (None if method == "erm" else search)
+    assert any("VGG" in text for text in warnings) == (papers and method == "mode-a")
 
 
 def test_a_preset_says_when_the_weights_are_not_its_own(cli, few_shapes):
