@@ -1,7 +1,6 @@
 """Choosing the device and the precision."""
 
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -28,10 +27,12 @@ def choose_device(name: str) -> torch.device:
 
 
 def hardware_name(device: torch.device) -> str:
+    """A table compares the times of two runs only if this is the same for both."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     vectors, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
-    return f"{platform.machine()} CPU ({vectors}), {threads} thread{'s' * (threads > 1)}"
+    model = torch.cpu.get_capabilities()["cpu_name"]
+    return f"{model} ({vectors}), {threads} thread{'s' * (threads > 1)}"
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:

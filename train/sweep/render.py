@@ -29,6 +29,8 @@ def caption(table: Table) -> str:
     sentences = ["Accuracy (%), with the standard error over seeds.", _SELECTIONS[table.selection]]
     if table.baseline:
         sentences.append(f"Cost is a step's time over that of {table.baseline}.")
+    if len(table.hardware) > 1:
+        sentences.append("The runs had different hardware, so their minutes do not compare.")
     if not all(figure.complete for figure in figures):
         sentences.append("* marks a figure for which runs are missing.")
     return " ".join(sentences)

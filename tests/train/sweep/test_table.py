@@ -6,13 +6,15 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 from modekit.core import InputError
+from modekit.train.hardware import hardware_name
 from modekit.train.sweep import format_table, table
 from modekit.train.sweep.records import Checkpoint, Job, Plan, Record, SweepFolder
 
 
-def record(variant, target, seed, *points, draw=0, held_out=None, kept=0, pace=1.0):
+def record(variant, target, seed, *points, draw=0, held_out=None, kept=0, pace=1.0, on="cpu"):
     """Each point is (step, validation, reported, oracle)."""
     checkpoints = [dict(zip(Checkpoint.model_fields, point, strict=True)) for point in points]
     return Record(
@@ -25,7 +27,7 @@ def record(variant, target, seed, *points, draw=0, held_out=None, kept=0, pace=1
         target_accuracy=0,
         seconds_per_step=pace,
         seconds=60 * pace,
-        hardware="cpu",
+        hardware=on,
         checkpoints=checkpoints,
     )
 
@@ -107,6 +109,22 @@ def test_means_errors_and_paired_differences(two_methods):
     assert (new.difference.mean, new.difference.error) == pytest.approx((0.075, 0.025 / root))
     assert (new.cost, new.minutes, erm.difference) == (3, 3, None)
     assert table("one", baseline="new").rows[0].difference.mean == pytest.approx(-0.1)
+
+
+def test_times_are_compared_on_like_hardware_alone():
+    slow = [single("erm", "a", 0, 0.5, pace=10.0), single("new", "a", 0, 0.5, pace=30.0)]
+    fast = [single("erm", "a", seed, 0.5, on="gpu") for seed in (1, 2)]
+    alike, mixed = table(store("alike", slow)), table(store("mixed", slow + fast))
+    assert alike.rows[1].cost == mixed.rows[1].cost == 3
+    assert ["different hardware" in format_table(each) for each in (alike, mixed)] == [False, True]
+
+
+def test_processors_with_the_same_instructions_are_told_apart(monkeypatch):
+    names = set()
+    for model in ("AMD EPYC", "Intel Xeon"):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", {"cpu_name": model}.copy)
+        names.add(hardware_name(torch.device("cpu")))
+    assert len(names) == 2
 
 
 def test_missing_runs_are_marked_and_never_flatter_the_mean(two_methods, cli):
