@@ -2,6 +2,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from torch.nn import functional as F
 
 from modekit.core import InputError, ModekitError
@@ -33,6 +34,11 @@ class Unnamed(Smoothed):
     def loss(self, batch):
         return super().loss(batch) | {f"step {batch.step}": batch.images.mean()}
 
+class Tied(Smoothed):
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.head = self.classifier.head
+
 class Negative(StyleMechanism):
     def split(self, images):
         return images.mean((2, 3)), images
@@ -61,6 +67,17 @@ def test_a_changed_network_is_never_exported_as_the_plain_one(quick, cli):
     assert "changes the network" in cli("export").err
     exported = cli("export", "--method", "Own.py:Squashed", "--json").json
     assert exported["accuracy"] == result.validation_accuracy
+
+
+def test_a_module_under_two_names_trains_as_under_one(quick, few_shapes, interrupt_at):
+    plain = load_run(quick(method="Own.py:Smoothed").run).method.classifier
+    interrupt_at(1)
+    with pytest.raises(ModekitError, match="--resume"):
+        quick(method="Own.py:Tied", out="run")
+    train(few_shapes, out="run", resume=True, method="Own.py:Tied")
+    for method in (None, "Own.py:Tied"):
+        tied = load_run("run", method=method).method.classifier
+        torch.testing.assert_close(tied.state_dict(), plain.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("code", [{"method": "Own.py:Smoothed"}, {"mechanism": "Own.py:Negative"}])

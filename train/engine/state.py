@@ -41,7 +41,11 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], note: object = None) -> None:
-    packed = {name: tensor.contiguous() for name, tensor in tensors.items()}
+    packed, storages = {}, set()
+    for name, tensor in tensors.items():  # safetensors refuses tied weights, so those are copied
+        storage = tensor.untyped_storage().data_ptr()
+        packed[name] = (tensor.clone() if storage in storages else tensor).contiguous()
+        storages.add(storage)
     with replacing(path) as partial:
         mode = _new_file_mode(partial)
         try:
