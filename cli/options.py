@@ -29,7 +29,8 @@ SelectBy = Annotated[
 Swad = Annotated[bool | None, Option("--swad", help="Keep SWAD's average of the weights.")]
 TensorBoard = Annotated[bool | None, Option("--tensorboard", help="Write TensorBoard logs.")]
 Preset = Annotated[
-    str | None, Option(metavar="NAME", help="A published recipe, such as pacs or domainbed.")
+    str | None,
+    Option(metavar="NAME", help="best, or a published recipe such as pacs or domainbed."),
 ]
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings.")]
 Assignments = Annotated[

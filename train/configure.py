@@ -27,7 +27,8 @@ def presets() -> dict[str, Flat]:
     tables = tomllib.loads(files("modekit.train").joinpath("presets.toml").read_text("utf-8"))
     bases = tables.pop("bases")
     return {
-        name: flatten(bases[table.pop("base")]) | flatten(table) for name, table in tables.items()
+        name: flatten(bases[table.pop("base")] if "base" in table else {}) | flatten(table)
+        for name, table in tables.items()
     }
 
 
@@ -45,7 +46,8 @@ def gather(preset: str | None, config: StrPath | None, *flags: Mapping[str, Any]
     own = {key.removeprefix(prefix): v for key, v in recipe.items() if key.startswith(prefix)}
     recipe = {key: v for key, v in recipe.items() if key.split(".")[0] not in METHODS} | own
     given = merge(recipe, given)
-    _warn_of_other_weights(preset, given, recipe["backbone"])
+    if "backbone" in recipe:
+        _warn_of_other_weights(preset, given, recipe["backbone"])
     if own and given.get("method") == "mode-a" and not given.get("encoder"):
         log.warning("The preset %s was tuned for AdaIN's VGG encoder and decoder", preset)
     return given

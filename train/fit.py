@@ -149,6 +149,7 @@ def _fit(
     settings = settings.model_copy(update={"size": frame.size, "epochs": epochs})
     fresh = not (earlier and (earlier / Run.STATE).exists())
     method = _build_method(settings, sources, fresh, mechanism).to(device)
+    plan.warn_of_empty_statistics(settings, method.classifier.backbone)
     optimizer = plan.choose_optimizer(settings, method.classifier.backbone)
     settings = settings.model_copy(update={"optimizer": optimizer})
     use_bfloat16(method, bfloat16 := uses_bfloat16(settings.precision, device))

@@ -12,6 +12,7 @@ from modekit.core.data.index import index_dataset
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
 from modekit.train.models.backbones import is_transformer, small_side
+from modekit.train.models.classifier import batch_norms
 from modekit.train.settings import OptimizerSettings, Settings
 
 _CPU_STEPS = 500  # MODE-F on ResNet-18 at 96 pixels then fits in half an hour of two cores
@@ -85,19 +86,31 @@ def choose_length(
 
 def choose_optimizer(settings: Settings, backbone: nn.Module) -> OptimizerSettings:
     """A pretrained transformer forgets what it knew at the rates that suit a ResNet."""
-    optimizer, model = settings.optimizer, settings.model
-    pretrained = model.pretrained or model.weights or settings.init
-    if optimizer.backbone_factor or not (pretrained and is_transformer(backbone)):
+    optimizer = settings.optimizer
+    if optimizer.backbone_factor or not (_start(settings) and is_transformer(backbone)):
         return optimizer
     factor = min(1, _TRANSFORMER_RATE / optimizer.lr) if optimizer.name != "sgd" else 1
     return optimizer.model_copy(update={"backbone_factor": factor})
 
 
+def warn_of_empty_statistics(settings: Settings, backbone: nn.Module) -> None:
+    if settings.model.freeze_batch_norm and not _start(settings) and any(batch_norms(backbone)):
+        log.warning(
+            "The batch-norm statistics are frozen before any were learned, so nothing is "
+            "normalised. From scratch, add --set model.freeze_batch_norm=false"
+        )
+
+
+def _start(settings: Settings) -> str | None:
+    """Where the backbone's first weights come from, unless they are random."""
+    downloads = settings.model.pretrained and not small_side(settings.backbone)
+    return settings.init or settings.model.weights or ("pretrained weights" if downloads else None)
+
+
 def describe(settings: Settings, steps: int, batch_size: int, device: str, out: Path) -> None:
     assert settings.size
     model, optimizer = settings.model, settings.optimizer
-    pretrained = model.pretrained and not small_side(settings.backbone)
-    start = settings.init or model.weights or ("pretrained weights" if pretrained else "scratch")
+    start = _start(settings) or "scratch"
     length = f"{settings.epochs} epochs, " if settings.epochs else ""
     log.info("Method: %s on %s, from %s", settings.method, settings.backbone, start)
     log.info("Size: %dx%d (%s), on %s", *settings.size, settings.fit, device)

@@ -83,6 +83,16 @@ def test_a_preset_says_when_the_weights_are_not_its_own(cli, few_shapes):
     )
 
 
+@pytest.mark.parametrize("backbone", ["resnet18", "resnet50", "convnet"])
+@pytest.mark.parametrize("method", ["erm", "mode-f", "mode-a"])
+def test_best_freezes_batch_norm_and_leaves_the_rest(method, backbone, monkeypatch):
+    monkeypatch.setattr(log, "warning", lambda text, *_: pytest.fail(text))
+    flags = {"method": method, "backbone": backbone}
+    assert resolve(gather("best", None, flags)) == resolve(
+        flags | {"model.freeze_batch_norm": True}
+    )
+
+
 def test_domainbed_counts_its_batch_by_domain_unless_one_is_given():
     recipe, changed = (resolve(gather("domainbed", None, f)) for f in ({}, {"batch_size": 10}))
     assert [batch_size(settings, 3, 1000) for settings in (recipe, changed)] == [96, 10]

@@ -112,6 +112,24 @@ def test_a_weights_file_is_loaded_and_batch_norm_can_freeze(name, quick):
     torch.testing.assert_close(dict(trained), {key: state[key] for key in trained})
 
 
+@pytest.mark.parametrize(
+    ("options", "warns"),
+    [
+        ("--backbone test_resnet --no-pretrained --preset best", True),
+        ("--backbone test_resnet --no-pretrained", False),
+        ("--backbone test_resnet --weights start.pth --preset best", False),
+        ("--backbone convnet --preset best", False),
+    ],
+)
+def test_freezing_statistics_that_were_never_learned_is_pointed_out(
+    options, warns, cli, few_shapes
+):
+    torch.save(timm.create_model("test_resnet").state_dict(), "start.pth")
+    outcome = cli("train", few_shapes, "--size", 32, "--steps", 1, *options.split())
+    assert outcome.status == 0
+    assert ("nothing is normalised" in " ".join(outcome.err.split())) == warns
+
+
 class Trap:
     def __reduce__(self):
         return os.mkdir, ("sprung",)
