@@ -3,6 +3,8 @@
 import json
 import os
 import secrets
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,10 +52,20 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A temporary folder, which `remove_partials` finds if its writer is killed."""
+    with tempfile.TemporaryDirectory(dir=parent, prefix=".partial-") as folder:
+        yield Path(folder)
+
+
 def remove_partials(folder: Path) -> None:
     """Delete what killed writers left behind. The caller holds the folder's lock."""
     for partial in folder.glob(".partial-*"):
-        partial.unlink(missing_ok=True)
+        if partial.is_dir():
+            shutil.rmtree(partial)
+        else:
+            partial.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -94,6 +94,20 @@ def test_a_full_disk_leaves_the_last_checkpoint(quick, interrupt_at):
     assert same("weights.safetensors")
 
 
+def test_a_kill_while_tensors_are_written_leaves_nothing_after_resuming(quick, monkeypatch):
+    def killed(tensors, path, metadata):
+        path.with_name(".tmpAbc123").write_bytes(b"half")  # as safetensors does
+        shutil.copytree("doomed", "broken")
+        raise ModekitError("killed")
+
+    with monkeypatch.context() as patch, pytest.raises(ModekitError, match="killed"):
+        patch.setattr("modekit.train.engine.state.save_file", killed)
+        quick(out="doomed")
+    assert list(Path("broken").rglob(".tmp*"))
+    quick(out="broken", resume=True)
+    assert [path.name for path in Path("broken").rglob(".*")] == [".lock"]
+
+
 @pytest.mark.slow
 def test_real_processes_killed_at_random_moments(process, few_shapes):
     options = "--backbone test_resnet --no-pretrained --size 32 --steps 60 --batch-size 8 --json"

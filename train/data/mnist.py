@@ -1,7 +1,6 @@
 """Colored MNIST (Arjovsky et al., 2019) and Rotated MNIST (Ghifary et al., 2015), as folders."""
 
 import gzip
-import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +12,7 @@ from torchvision.datasets import MNIST
 
 from modekit.core.console import Bar
 from modekit.core.errors import InputError, unknown
-from modekit.core.files import StrPath, cache_home, check_output, require_empty
+from modekit.core.files import StrPath, cache_home, check_output, require_empty, scratch_folder
 from modekit.core.images import Pixels
 from modekit.core.scores import Integers
 
@@ -48,7 +47,7 @@ def make_mnist(
     generator = np.random.default_rng(seed)
     order = generator.permutation(len(images))
     examples = makers[name](images[order], digits[order].astype(np.int64), generator)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".partial-") as scratch:
+    with scratch_folder(out.parent) as scratch:
         with Bar(f"Writing {name}", len(images)) as bar:
             for number, (domain, label, picture) in zip(order, examples, strict=True):
                 place = Path(scratch, name, domain, str(label))
