@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from pathlib import Path
 from modekit.core.errors import InputError
 
 StrPath = str | os.PathLike[str]
+_PARTIAL = ".partial-"
 
 
 def cache_home() -> Path:
@@ -36,36 +36,36 @@ def require_empty(folder: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name beside `path`, which takes its place once the block has succeeded."""
-    check_output(path)
-    partial = path.with_name(f".partial-{secrets.token_hex(4)}{path.suffix}")
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        error.filename = error.filename or str(path)
-        raise
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-@contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """A temporary folder, which `remove_partials` finds if its writer is killed."""
-    with tempfile.TemporaryDirectory(dir=parent, prefix=".partial-") as folder:
+    with tempfile.TemporaryDirectory(dir=parent, prefix=_PARTIAL) as folder:
         yield Path(folder)
 
 
 def remove_partials(folder: Path) -> None:
     """Delete what killed writers left behind. The caller holds the folder's lock."""
-    for partial in folder.glob(".partial-*"):
-        if partial.is_dir():
-            shutil.rmtree(partial)
-        else:
-            partial.unlink(missing_ok=True)
+    for scratch in folder.glob(f"{_PARTIAL}*"):
+        shutil.rmtree(scratch)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name, which takes the place of `path` once the block has succeeded.
+
+    It has a folder to itself, as some libraries write files of their own beside the one asked for.
+    """
+    check_output(path)
+    try:
+        with scratch_folder(path.parent) as scratch:
+            partial = scratch / path.name
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+    except OSError as error:
+        if error.filename is None or _PARTIAL in str(error.filename):
+            error.filename = str(path)
+        raise
 
 
 def write_bytes(path: Path, content: bytes) -> None:

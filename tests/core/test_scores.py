@@ -70,6 +70,12 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("a.txt", "old")]
 
 
+def test_a_failed_write_names_the_file_asked_for(tmp_path):
+    with pytest.raises(OSError) as caught, replacing(tmp_path / "a.txt") as partial:
+        partial.read_text()
+    assert caught.value.filename == str(tmp_path / "a.txt")
+
+
 def test_map_ahead_keeps_order_and_reads_little_ahead():
     source = iter(range(1000))
     results = map_ahead(lambda n: n * n, source, workers=2)

@@ -108,6 +108,12 @@ def test_a_kill_while_tensors_are_written_leaves_nothing_after_resuming(quick, m
     assert [path.name for path in Path("broken").rglob(".*")] == [".lock"]
 
 
+def test_weights_are_as_readable_as_any_new_file(quick):
+    quick(out="run")
+    Path("plain").touch()
+    assert Path("run/weights.safetensors").stat().st_mode == Path("plain").stat().st_mode
+
+
 @pytest.mark.slow
 def test_real_processes_killed_at_random_moments(process, few_shapes):
     options = "--backbone test_resnet --no-pretrained --size 32 --steps 60 --batch-size 8 --json"

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from modekit.core.errors import ModekitError
-from modekit.core.files import replacing, scratch_folder
+from modekit.core.files import replacing
 from modekit.train.models.backbones import reading_weights
 
 
@@ -46,14 +46,13 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], note: object = None)
         storage = tensor.untyped_storage().data_ptr()
         packed[name] = (tensor.clone() if storage in storages else tensor).contiguous()
         storages.add(storage)
-    # safetensors first writes a temporary file of its own beside the one that it is given.
-    with replacing(path) as partial, scratch_folder(path.parent) as scratch:
-        mode, written = _new_file_mode(partial), scratch / path.name
+    with replacing(path) as partial:
+        mode = _new_file_mode(partial)
         try:
-            save_file(packed, written, None if note is None else {"modekit": json.dumps(note)})
+            save_file(packed, partial, None if note is None else {"modekit": json.dumps(note)})
         except SafetensorError as error:
             raise ModekitError(f"Cannot write {path}: {error}. Is the disk full?") from error
-        written.replace(partial).chmod(mode)
+        partial.chmod(mode)
 
 
 def _new_file_mode(path: Path) -> int:
