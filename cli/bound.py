@@ -1,5 +1,7 @@
 """`modekit bound`."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -122,20 +124,30 @@ def _show_distances(kind: str, distances: "dict[str, SourceDistance]") -> None:
     table(["to", "weight", "W", "95% of draws", "its floor", "target's floor", "excess"], rows)
 
 
+def describe_mixture(alpha: Sequence[float], slots: Sequence[str]) -> str:
+    """Each source's part of a mixture. A source may lend the styles of several images."""
+    parts: defaultdict[str, list[float]] = defaultdict(list)
+    for weight, source in zip(alpha, slots, strict=True):
+        if weight > 0.005:
+            parts[source].append(weight)
+    return " + ".join(
+        f"{sum(weights):.2f} {source}" + (f" ({len(weights)} images)" if len(weights) > 1 else "")
+        for source, weights in parts.items()
+    )
+
+
 def _show_terms(d: "Diagnosis") -> None:
     from modekit.theory.report import number
 
     assert d.explored and d.terms and d.risks and d.lipschitz_estimates and d.epsilon_parts
     explored, slopes, parts = d.explored, d.lipschitz_estimates, d.epsilon_parts
-    alpha = (
-        f"{a:.2f} {s}" for a, s in zip(explored.alpha, explored.slots, strict=True) if a > 0.005
-    )
+    mixture = describe_mixture(explored.alpha, explored.slots)
     floor = f"floor {number(explored.control_floor)}"
     rows = [
         ("W to the styles before the search", explored.unexplored, ""),
         ("W to the explored styles", explored.distance, f"{explored.size} a side"),
         ("  the target's floor at that size", explored.floor, ""),
-        ("W to the nearest mixture", explored.min_distance, " + ".join(alpha)),
+        ("W to the nearest mixture", explored.min_distance, mixture),
         (f"  the same for held-out {explored.control_source}", explored.control, floor),
         ("Lipschitz estimate", d.lipschitz, f"largest secant {number(slopes.secant)}"),
         ("Risk on the sources", d.risk, f"beta {d.beta:g}, clean {number(d.risks.clean)}"),

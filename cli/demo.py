@@ -63,6 +63,7 @@ def demo(
     ]
     say()
     table(["method", "sources", f"{_TARGET} (unseen)", "seconds a step"], rows)
+    say("One short run each is too few to rank them. `modekit sweep` compares methods over seeds.")
     say(f"\nMODE-F is exported as {model}.")
     say(f"Its {predicted.images} predictions for {_TARGET} are in {out / 'predictions.csv'}.\n")
     show_diagnosis(diagnosis)

@@ -41,7 +41,7 @@ def diagnose(
     site = open_site(target, seed)
     accepted = None if baseline is None else observe(model, open_site(baseline, seed))
     result = assess(model.card, site, observe(model, site), accepted, seed)
-    note = "Theorem 2's terms need the run and its images, so they are null here."
+    note = "Theorem 2's terms need the run and its images, so they are left out."
     return replace(result, notes=[*result.notes, note])
 
 

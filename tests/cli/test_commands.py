@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from modekit.cli.bound import describe_mixture
 from modekit.core.data.shapes import draw_shape
 
 TINY = ["--backbone", "convnet", "--size", 16, "--steps", 4]
@@ -125,3 +126,9 @@ def test_an_engineers_data_from_check_to_bound(cli):
     assert len(list(csv.DictReader(Path("E.csv").read_text().splitlines()))) == 300
     assert cli("bound", "run", "--target", "E", "--fail-on", "shifted").status == 3
     assert cli("bound", model, "--target", "plant/B", "--json").json["verdict"] == "near"
+
+
+def test_a_mixture_names_each_source_once():
+    slots = ("own", "chalk", "paint", "chalk", "paint")
+    described = describe_mixture((0.001, 0.5, 0.2, 0.299, 0), slots)
+    assert described == "0.80 chalk (2 images) + 0.20 paint"
