@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -116,3 +117,27 @@ def test_a_mechanism_of_ones_own(example, shapes):
 
 def test_the_mathematics_on_arrays(example):
     assert example("python.md", "The mathematics on arrays")["nearest"].distance < 3
+
+
+@pytest.fixture
+def answers(repository):
+    return runpy.run_path(str(repository / "results/answers.py"))
+
+
+def test_the_table_of_answers_is_what_the_records_give(answers, repository):
+    table = "\n".join(answers["lines"]())
+    assert f"\n\n{table}\n\n" in (repository / "docs/results.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("differences", "judged"),
+    [
+        ([1, 2, 3], ("+2.0", "-0.5 to +4.5", "unclear")),  # t is 4.303 with two degrees of freedom
+        ([2, 3, 4], ("+3.0", "+0.5 to +5.5", "**above**")),
+        ([-2, -3, -4], ("-3.0", "-5.5 to -0.5", "**below**")),
+        ([9], ("+9.0", "", "unclear")),
+        ([], ("", "", "not run")),
+    ],
+)
+def test_no_difference_is_claimed_inside_the_spread(answers, differences, judged):
+    assert answers["judge"](differences) == judged
