@@ -18,10 +18,11 @@ from PIL import Image, ImageFilter
 
 from modekit.cli.show import table
 from modekit.core.data.index import index_dataset
+from modekit.core.predictions import Predictions
 from modekit.core.signature import signatures
-from modekit.theory.diagnosis import assess
-from modekit.theory.estimators import ESTIMATORS, Calibration
-from modekit.theory.site import SAMPLE, Observation, Site, observe, site_of
+from modekit.theory.diagnosis.assess import assess
+from modekit.theory.diagnosis.estimators import ESTIMATORS, Calibration
+from modekit.theory.diagnosis.site import SAMPLE, Observation, Site, observe
 from modekit.train import TrainedModel, load_run, train
 from modekit.train.data.record import RunImages
 
@@ -78,11 +79,16 @@ class Pair:
         return 100 * abs(self.estimates[estimator] - self.accuracy)
 
 
+def observed(styles: np.ndarray, probabilities: np.ndarray, labels: np.ndarray) -> Observation:
+    answers = Predictions.of(probabilities, labels)
+    return Observation("", len(labels), [""] * len(labels), styles, answers)
+
+
 def targets(model: TrainedModel, data: Path, corrupt: bool) -> Iterator[tuple[str, Observation]]:
     dataset = index_dataset(data)
     for domain in dataset.domain_names:
         if domain not in model.card.sources:
-            yield f"natural {domain}", observe(model, site_of(dataset.only([domain]), domain, 0))
+            yield f"natural {domain}", observe(model, Site.of(domain, dataset.only([domain]), 0))
     if not corrupt:
         return
     images, generator = RunImages(model.run, model.card.frame).required(), np.random.default_rng(0)
@@ -90,8 +96,7 @@ def targets(model: TrainedModel, data: Path, corrupt: bool) -> Iterator[tuple[st
     def seen(rows: np.ndarray, change: Callable[[Image.Image], Image.Image]) -> Observation:
         pixels = np.stack([np.asarray(change(Image.fromarray(p))) for p in images.pixels(rows)])
         answers = [model.probabilities(part) for part in np.array_split(pixels, 16)]
-        labels = images.labels[rows]
-        return Observation([""] * len(rows), signatures(pixels), np.vstack(answers), labels, [])
+        return observed(signatures(pixels), np.vstack(answers), images.labels[rows])
 
     rows = generator.permutation(images.validation)
     for name, change in CORRUPTIONS.items():
@@ -111,13 +116,13 @@ def pairs_of(data_name: str, data: Path, out: Path) -> Iterator[Pair]:
         fields = ("signatures", "probabilities", "labels")
         if not stored.exists():
             found = targets(model, data, number < MODELS_CORRUPTED)
-            np.savez(stored, **{f"{t}/{f}": getattr(seen, f) for t, seen in found for f in fields})
+            parts = {t: {"signatures": s.signatures, **vars(s.predictions)} for t, s in found}
+            np.savez(stored, **{f"{t}/{f}": part[f] for t, part in parts.items() for f in fields})
         arrays, calibration = np.load(stored), Calibration.of(model.card)
         for target in dict.fromkeys(key.split("/")[0] for key in arrays):
             styles, probabilities, labels = (arrays[f"{target}/{field}"] for field in fields)
-            seen = Observation([""] * len(labels), styles, probabilities, labels, [])
-            diagnosis = assess(model.card, Site(target, len(labels), [], []), seen, None, 0)
-            accuracy = float((probabilities.argmax(axis=1) == labels).mean())
+            seen = observed(styles, probabilities, labels)
+            diagnosis, accuracy = assess(model.card, seen, None, 0), seen.predictions.accuracy
             low, high = diagnosis.accuracy_range
             kind, name = target.split()
             sample = calibration.sample(probabilities, styles)

@@ -19,7 +19,7 @@ from common import hardware, interleaved, modekit, run
 from PIL import Image
 
 from modekit.cli.show import table
-from modekit.core.data.walk import image_paths
+from modekit.core.data.listing import list_images
 from modekit.export import export
 from modekit.infer import Predictor
 from modekit.infer.runtime import ort
@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--device", default="cpu")
     given = parser.parse_args()
-    paths = list(image_paths(given.folder, []))
+    paths = list(list_images([str(given.folder)], []))
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         files = {

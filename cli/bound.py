@@ -13,7 +13,7 @@ from modekit.cli.training import MovedData
 
 if TYPE_CHECKING:
     from modekit.theory import Diagnosis
-    from modekit.theory.results import SourceDistance
+    from modekit.theory.transport import SourceDistance
 
 _ALARM = 3
 
@@ -108,7 +108,7 @@ def show_diagnosis(d: "Diagnosis") -> None:
 
 
 def _show_distances(kind: str, distances: "dict[str, SourceDistance]") -> None:
-    from modekit.theory.report import number
+    from modekit.theory.report.page import number
 
     say(f"\nWasserstein-1 between {kind}, {next(iter(distances.values())).size} a side")
     rows = [
@@ -137,7 +137,7 @@ def describe_mixture(alpha: Sequence[float], slots: Sequence[str]) -> str:
 
 
 def _show_terms(d: "Diagnosis") -> None:
-    from modekit.theory.report import number
+    from modekit.theory.report.page import number
 
     assert d.explored and d.terms and d.risks and d.lipschitz_estimates and d.epsilon_parts
     explored, slopes, parts = d.explored, d.lipschitz_estimates, d.epsilon_parts

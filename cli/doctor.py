@@ -2,11 +2,11 @@
 
 from modekit.cli.show import Json, print_json, table
 
-_TORCH_MEND = (
+_TORCH_FIX = (
     "Training and export need torch, and a torchvision that matches it: "
     "pip install --upgrade torch torchvision timm"
 )
-_RUNTIME_MEND = "Run: pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
+_RUNTIME_FIX = "Run: pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
 
 
 def doctor(json: Json = False) -> None:
@@ -20,13 +20,13 @@ def doctor(json: Json = False) -> None:
 
         findings += torch_findings()
     except Exception as error:
-        findings.append(Finding("training", False, f"{error}. {_TORCH_MEND}"))
+        findings.append(Finding("training", False, f"{error}. {_TORCH_FIX}"))
     try:
         from modekit.infer.doctor import runtime_findings
 
         findings += runtime_findings()
     except Exception as error:
-        findings.append(Finding("ONNX Runtime", False, f"{error}. {_RUNTIME_MEND}"))
+        findings.append(Finding("ONNX Runtime", False, f"{error}. {_RUNTIME_FIX}"))
     if json:
         return print_json({"findings": findings})
     rows = [

@@ -1,7 +1,7 @@
 """What all parts of modekit agree on: images, data sets, model cards, scores and errors."""
 
 from modekit.core.card import Card
-from modekit.core.data.check import CheckResult, check
+from modekit.core.data_check import CheckResult, check
 from modekit.core.errors import InputError, ModekitError
 from modekit.core.evaluation import Evaluation, evaluate
 from modekit.core.images import Frame, load_image

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError, model_validator
 
 from modekit.core.errors import InputError, explain
+from modekit.core.formats import CARD_FORMAT, check_format
 from modekit.core.images import Fit, Frame
 
-FORMAT = 1
 METADATA_KEY = "modekit"
 
 
@@ -67,7 +67,7 @@ class Source(_Record):
 class Card(_Record):
     """What a model takes, what it returns, and what it has seen."""
 
-    format: int = FORMAT
+    format: int = CARD_FORMAT
     classes: tuple[str, ...]
     size: tuple[PositiveInt, PositiveInt]
     fit: Fit
@@ -86,16 +86,8 @@ class Card(_Record):
     def parse(cls, text: str, origin: object) -> "Card":
         try:
             document = json.loads(text)
-            check_format(document["format"], origin)
+            check_format(document["format"], CARD_FORMAT, origin)
             return cls.model_validate(document)
         except (ValueError, KeyError, TypeError) as error:
             cause = explain(error) if isinstance(error, ValidationError) else repr(error)
             raise InputError(f"The model card of {origin} is damaged: {cause}.") from error
-
-
-def check_format(version: int, origin: object) -> None:
-    if version > FORMAT:
-        raise InputError(
-            f"{origin} has format {version}, and this modekit reads up to format {FORMAT}. "
-            "Install a newer modekit."
-        )

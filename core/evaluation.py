@@ -1,20 +1,24 @@
 """Scoring any model on labelled images."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 import numpy as np
 
 from modekit.core import scores
-from modekit.core.console import Bar, log
-from modekit.core.data.dataset import DomainDataset, Split, name_key
+from modekit.core.console import log
+from modekit.core.data.dataset import DomainDataset, Split
 from modekit.core.data.index import index_dataset
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath, check_output, write_text
-from modekit.core.loading import Failure, decode_batches
+from modekit.core.images import Pixels
+from modekit.core.loading import Failure
 from modekit.core.model import Model
 from modekit.core.pictures import check_picture, save_confusion
+from modekit.core.predictions import Predictions, predict_rows
+from modekit.core.scores import UNLABELLED
 from modekit.core.spreadsheet import csv_line
 
 
@@ -51,7 +55,17 @@ def evaluate(
 ) -> Evaluation:
     """Score a model on a data set in any layout. Where it has a test split, on that alone.
 
-    `confusion` names a picture of the confusion matrix to draw, and `mistakes` a CSV file.
+    Args:
+        model: A loaded run or a `Predictor`.
+        folder: Labelled images, or a CSV table. Classes are matched to the model's by name.
+        confusion: A picture of the confusion matrix to draw.
+        mistakes: A CSV file to write, with the images that the model got wrong.
+
+    Returns:
+        The scores, the mistakes, and the images that entered no score.
+
+    Raises:
+        InputError: The data has none of the model's classes, or no image can be read.
     """
     if confusion is not None:
         check_picture(Path(confusion))
@@ -61,70 +75,69 @@ def evaluate(
     log.info("Layout: %s", dataset.layout)
     for problem in dataset.problems:
         log.warning("%s: %s: %s", problem.kind, problem.path, problem.message)
-    result = evaluate_dataset(model, dataset)
+    dataset = images_to_score(dataset)
+    predictions = predict_labelled(model, dataset)
+    result = _summarise(predictions, dataset, model.card.classes)
     if confusion is not None:
-        save_confusion(result, Path(confusion))
+        save_confusion(predictions, model.card.classes, Path(confusion))
     if mistakes is not None:
         rows = [[field.name for field in fields(Mistake)], *map(astuple, result.mistakes)]
         write_text(Path(mistakes), "".join(map(csv_line, rows)))
     return result
 
 
-def evaluate_dataset(model: Model, whole: DomainDataset) -> Evaluation:
-    classes = model.card.classes
+def images_to_score(whole: DomainDataset) -> DomainDataset:
     dataset = whole.for_testing()
     if len(dataset) < len(whole):
         log.info("Scoring the %s split: %d of %d images", Split.TEST, len(dataset), len(whole))
-    known = {name_key(name): label for label, name in enumerate(classes)}
-    labels = np.array([known.get(name_key(name), -1) for name in dataset.classes])[dataset.labels]
-    strangers = Counter(dataset.classes[label] for label in dataset.labels[labels < 0])
-    if (labels < 0).all():
+    return dataset
+
+
+def predict_labelled(
+    model: Model, dataset: DomainDataset, inspect: Callable[[Pixels], object] | None = None
+) -> Predictions:
+    """The answers for the images of the model's own classes, of which there must be some."""
+    classes = model.card.classes
+    rows = np.flatnonzero(dataset.labels_among(classes) != UNLABELLED)
+    if not len(rows):
         raise InputError(
             f"{dataset.root} has none of the model's classes ({listing(classes)}). "
             f"It has: {listing(dataset.classes)}. Name the class folders as in training."
         )
-    if strangers:
-        log.warning("Left out, as the model lacks their class: %s", listing(strangers))
+    if unknown := _unknown_classes(dataset, classes):
+        log.warning("Left out, as the model lacks their class: %s", listing(unknown))
+    predictions = predict_rows(model, dataset, rows, "Scoring", inspect=inspect)
+    if not predictions:
+        first = predictions.failures[0]
+        raise InputError(f"No image could be read. {first.path}: {first.message}.")
+    return predictions
 
-    rows = np.flatnonzero(labels >= 0)
-    readable: list[bool] = []
-    failures: list[Failure] = []
-    answers, confidences = [], []
-    with Bar("Scoring", len(rows)) as bar:
-        for batch in decode_batches(map(dataset.path, rows), model.card.frame):
-            probabilities = model.probabilities(batch.images)
-            answers.append(probabilities.argmax(axis=1))
-            confidences.append(probabilities.max(axis=1))
-            readable += batch.readable
-            failures += batch.failures.values()
-            bar.advance(len(batch.paths))
-    for failure in failures:
-        log.warning("unreadable: %s: %s", failure.path, failure.message)
-    if not any(readable):
-        raise InputError(f"No image could be read. {failures[0].path}: {failures[0].message}.")
 
-    rows = rows[readable]
-    labels, domains = labels[rows], dataset.domains[rows]
-    predicted, confidence = np.concatenate(answers), np.concatenate(confidences)
-    correct = predicted == labels
-    domain_names = [dataset.domain_names[domain] for domain in np.unique(domains)]
-    by_class = scores.class_scores(predicted, labels, len(classes))
-    by_domain = scores.group_accuracies(correct, domains).tolist()
+def _unknown_classes(dataset: DomainDataset, classes: Sequence[str]) -> dict[str, int]:
+    labels = dataset.labels[dataset.labels_among(classes) == UNLABELLED]
+    return dict(Counter(dataset.classes[label] for label in labels))
+
+
+def _summarise(found: Predictions, dataset: DomainDataset, classes: Sequence[str]) -> Evaluation:
+    correct, wrong = found.correct, found[~found.correct]
+    domain_names = [dataset.domain_names[domain] for domain in np.unique(found.domains)]
+    by_class = scores.class_scores(found.predicted, found.labels, len(classes))
+    by_domain = scores.group_accuracies(correct, found.domains).tolist()
     mistakes = [
-        Mistake(
-            dataset.path(rows[i]), classes[labels[i]], classes[predicted[i]], float(confidence[i])
+        Mistake(dataset.path(row), classes[label], classes[predicted], float(confidence))
+        for row, label, predicted, confidence in zip(
+            wrong.rows, wrong.labels, wrong.predicted, wrong.confidence, strict=True
         )
-        for i in np.flatnonzero(~correct)
     ]
     return Evaluation(
-        accuracy=float(correct.mean()),
-        images=len(rows),
-        balanced_accuracy=float(scores.group_accuracies(correct, labels).mean()),
-        calibration_error=scores.calibration_error(confidence, correct),
+        accuracy=found.accuracy,
+        images=len(found),
+        balanced_accuracy=float(scores.group_accuracies(correct, found.labels).mean()),
+        calibration_error=scores.calibration_error(found.confidence, correct),
         per_class=dict(zip(classes, by_class, strict=True)),
         per_domain=dict(zip(domain_names, by_domain, strict=True)),
-        coverage=scores.coverage(confidence, correct),
+        coverage=scores.coverage(found.confidence, correct),
         mistakes=sorted(mistakes, key=lambda mistake: -mistake.confidence),
-        unknown_classes=dict(strangers),
-        failures=failures,
+        unknown_classes=_unknown_classes(dataset, classes),
+        failures=found.failures,
     )

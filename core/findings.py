@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Finding:
-    """Whether something works here. Where it does not, `detail` gives the cause and the mend."""
+    """Whether something works here. Where it does not, `detail` gives the cause and the fix."""
 
     name: str
     works: bool

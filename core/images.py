@@ -52,7 +52,15 @@ def is_image_name(name: str) -> bool:
 
 
 def load_image(source: ImageSource, frame: Frame) -> Pixels:
-    """An image as a viewer shows it, fitted to the frame: uint8 RGB, `[height, width, 3]`."""
+    """An image as a viewer shows it, fitted to the frame: uint8 RGB, `[height, width, 3]`.
+
+    Args:
+        source: A path, a PIL image, or a uint8 array in grey, RGB or RGBA.
+        frame: The size and the fit, such as a model's `card.frame`.
+
+    Raises:
+        InputError: The image cannot be read. The message gives the cause.
+    """
     if isinstance(source, np.ndarray):
         return _render(_from_array(source), frame)
     name = "a PIL image" if isinstance(source, Image.Image) else os.fspath(source)

@@ -11,11 +11,10 @@ import numpy as np
 from modekit.core.errors import InputError, listing
 from modekit.core.files import check_output, replacing
 from modekit.core.images import Pixels
+from modekit.core.predictions import Predictions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from modekit.core.evaluation import Evaluation
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 _MOST_CLASSES_DRAWN = 60
@@ -75,25 +74,23 @@ def save_sheet(rows: Sequence[Sequence[Tile | None]], path: Path) -> None:
         canvas.set_layout_engine("none")
 
 
-def save_confusion(evaluation: "Evaluation", path: Path) -> None:
+def save_confusion(predictions: Predictions, classes: Sequence[str], path: Path) -> None:
     """The confusion matrix, shaded by row. Of very many classes, those with the most mistakes."""
-    per_class = evaluation.per_class
-    hits = {name: round(score.images * (score.recall or 0)) for name, score in per_class.items()}
-    worst = sorted(per_class, key=lambda name: hits[name] - per_class[name].images)
-    names = sorted(worst[:_MOST_CLASSES_DRAWN])
-    position = {name: i for i, name in enumerate(names)}
-    counts = np.diag([hits[name] for name in names])
-    for mistake in evaluation.mistakes:
-        if mistake.label in position and mistake.predicted in position:
-            counts[position[mistake.label], position[mistake.predicted]] += 1
-    totals = np.array([[max(1, per_class[name].images)] for name in names])
+    labels, predicted = predictions.labels, predictions.predicted
+    mistakes = np.bincount(labels[~predictions.correct], minlength=len(classes))
+    drawn = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES_DRAWN])
+    names = [classes[label] for label in drawn]
+    counts = np.array(
+        [np.bincount(predicted[labels == label], minlength=len(classes))[drawn] for label in drawn]
+    )
+    totals = np.bincount(labels, minlength=len(classes))[drawn, None].clip(min=1)
     side = 3 + 0.3 * len(names)
     with drawing(path, side, side) as canvas:
         axes = canvas.subplots()
         axes.imshow(counts / totals, cmap="Blues", vmin=0, vmax=1)
         axes.set_xticks(range(len(names)), names, rotation=60, ha="right")
         axes.set_yticks(range(len(names)), names)
-        axes.set(xlabel="predicted", ylabel="true", title=f"Accuracy {evaluation.accuracy:.1%}")
+        axes.set(xlabel="predicted", ylabel="true", title=f"Accuracy {predictions.accuracy:.1%}")
         for y, x in np.argwhere(counts):
             colour = "white" if counts[y, x] > totals[y, 0] / 2 else "black"
             axes.text(x, y, str(counts[y, x]), ha="center", va="center", size=8, color=colour)

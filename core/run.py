@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from modekit.core.card import Card, check_format
+from modekit.core.card import Card
 from modekit.core.console import log
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath, read_text
+from modekit.core.formats import RUN_FORMAT, check_format
 
 RUNS = Path("runs")
 
@@ -51,7 +52,7 @@ class Run:
         manifest = self.read(self.MANIFEST)
         if not isinstance(manifest, dict) or not {"format", "settings"} <= manifest.keys():
             raise InputError(f"{self.path} is not a run: modekit did not write its run.json.")
-        check_format(manifest["format"], self.path)
+        check_format(manifest["format"], RUN_FORMAT, self.path)
         return manifest
 
     def card(self) -> Card:

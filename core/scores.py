@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Integers = NDArray[np.int64]
 Floats = NDArray[np.floating]
 
+UNLABELLED = -1  # in place of a label
+
 _CALIBRATION_BINS = 15
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 

@@ -11,6 +11,7 @@ from modekit.core.card import METADATA_KEY, Card
 from modekit.core.console import log
 from modekit.core.errors import InputError, ModekitError, unknown
 from modekit.core.files import StrPath, check_output, replacing
+from modekit.core.predictions import Predictions
 from modekit.core.profile import with_validation
 from modekit.core.scores import Integers
 from modekit.export.graph import trace
@@ -57,8 +58,20 @@ def export(
 ) -> ExportResult:
     """Write a run, by default the newest, as an ONNX file. It gets its name once it is verified.
 
-    A file that loses more accuracy than `tolerance` is refused. `data` is the new place of a
-    data set that has moved, and `method` the user's own, where it has changed the network.
+    Args:
+        run: A run's folder.
+        out: The file to write. By default it lies in the run.
+        precision: `fp16` is for GPUs, and `int8` for CPUs.
+        tolerance: The validation accuracy that the file may lose, as a fraction.
+        data: The new place of a data set that has moved.
+        method: The user's own method, where it has changed the network.
+
+    Returns:
+        The file's path and size, and how closely it follows the torch model.
+
+    Raises:
+        InputError: The run cannot be opened, or a lower precision lacks the run's images.
+        ModekitError: The file fails its verification. None is left behind.
     """
     if precision not in get_args(Precision):
         raise unknown("precision", precision, get_args(Precision))
@@ -98,9 +111,10 @@ def export(
             )
         accuracy = reference = None
         if real:
-            labels = images.labels[rows]
-            accuracy = float((found.exported.argmax(axis=1) == labels).mean())
-            reference = float((found.reference.argmax(axis=1) == labels).mean())
+            labels, domains = images.labels[rows], images.domains[rows]
+            exported = Predictions.of(found.exported, labels, domains)
+            accuracy = exported.accuracy
+            reference = Predictions.of(found.reference, labels).accuracy
             if reference - accuracy > tolerance + 1e-9:
                 raise ModekitError(
                     f"In {precision} the accuracy falls from {reference:.1%} to {accuracy:.1%} on "
@@ -108,7 +122,7 @@ def export(
                     "No file was written. Take a higher precision, or raise the tolerance."
                 )
             if precision != "fp32":
-                card = with_validation(card, found.exported, labels, images.domains[rows])
+                card = with_validation(card, exported)
                 _save(graph, card, partial)
     return ExportResult(
         path=path,

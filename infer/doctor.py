@@ -38,7 +38,7 @@ def runtime_findings() -> list[Finding]:
                 works, detail = False, str(error)
             findings.append(Finding(f"predicting on {device}", works, detail))
     heif = find_spec("pillow_heif") is not None
-    return [*findings, Finding("HEIC photos", heif, "pillow-heif" if heif else _HEIF_MEND)]
+    return [*findings, Finding("HEIC photos", heif, "pillow-heif" if heif else _HEIF_FIX)]
 
 
-_HEIF_MEND = "They need the extra 'heif': pip install pillow-heif"
+_HEIF_FIX = "They need the extra 'heif': pip install pillow-heif"

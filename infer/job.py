@@ -9,12 +9,12 @@ from typing import TextIO, get_args
 
 from modekit.core.console import Bar, log
 from modekit.core.data.dataset import Problem
+from modekit.core.data.listing import count_images, list_images
 from modekit.core.errors import InputError, unknown
 from modekit.core.files import StrPath, check_output
 from modekit.core.loading import Failure
-from modekit.infer.inputs import count_images, expand
 from modekit.infer.predictor import Predictor
-from modekit.infer.resume import Finished
+from modekit.infer.resume import ExistingRows
 from modekit.infer.rows import Columns, Format, Row, line
 from modekit.infer.runtime import Device
 
@@ -48,8 +48,24 @@ def predict(
 ) -> PredictResult:
     """Predict files, folders and patterns; `-` stands for the paths on standard input.
 
-    Rows go to `out`, a file or a stream. They are also returned if `keep` is set, which it is
-    by default where there is no `out`.
+    Args:
+        model: An ONNX file that `export` wrote.
+        paths: The images. Folders are read to any depth.
+        out: A file or a stream, to which the rows are written as they come.
+        format: `csv` or `jsonl`. By default the name of `out` decides.
+        top_k: The labels for each image.
+        probabilities: Add those of all classes.
+        min_confidence: Mark the rows below it as uncertain.
+        resume: Keep the rows that `out` has, and predict only the other paths.
+        keep: Return the rows too. It is the default where there is no `out`.
+        device: `auto`, `cpu`, `cuda` or `tensorrt`.
+        batch_size: By default 8 on a CPU, and 64 on a GPU.
+
+    Returns:
+        The rows that were kept, and the images that could not be read, which raise nothing.
+
+    Raises:
+        InputError: The model cannot be opened, a path gives no image, or `out` cannot be resumed.
     """
     arguments = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     target = Path(out) if isinstance(out, str | os.PathLike) else out
@@ -65,10 +81,10 @@ def predict(
     total = count_images(arguments)
 
     problems: list[Problem] = []
-    waiting, resumed, end = expand(arguments, problems), 0, 0
+    waiting, resumed, end = list_images(arguments, problems), 0, 0
     if resume and isinstance(target, Path) and target.exists():
-        finished = Finished(target, format, predictor, columns)
-        waiting, resumed, end = finished.without(waiting), finished.count, finished.end
+        existing = ExistingRows(target, format, predictor, columns)
+        waiting, resumed, end = existing.without(waiting), existing.count, existing.end
         log.info("Resuming after %d rows", resumed)
 
     rows, failures, images = [], [], 0

@@ -34,8 +34,15 @@ class Prediction:
 class Predictor:
     """A model that `modekit export` wrote. One instance may serve many threads.
 
-    `threads` is the number of cores for one batch on a CPU: all by default, for the least
-    latency. With 1, `stream` runs a batch on every core at once, for the most throughput.
+    Args:
+        model: The ONNX file.
+        device: `auto` takes CUDA where it works. `cuda` and `tensorrt` never fall back.
+        batch_size: By default 8 on a CPU, and 64 on a GPU.
+        threads: The cores for one batch on a CPU: all by default, for the least latency. With 1,
+            `stream` runs a batch on every core at once, for the most throughput.
+
+    Raises:
+        InputError: The file is not one of modekit's, or the device cannot be used.
     """
 
     def __init__(

@@ -17,7 +17,7 @@ _ROWS_CHECKED = 16
 _TOLERANCE = 5e-3  # between devices
 
 
-class Finished:
+class ExistingRows:
     """The rows that a file already has, at eight bytes each.
 
     The first of them are predicted again, so that two models' answers never share a file.

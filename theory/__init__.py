@@ -3,11 +3,8 @@
 Nothing here imports torch. For a run's terms, see `modekit.theory.from_run.bound`.
 """
 
-from modekit.theory.diagnosis import diagnose
-from modekit.theory.mixture import Mixture, nearest_mixture
-from modekit.theory.report import write_report
-from modekit.theory.results import Diagnosis
-from modekit.theory.theorem import (
+from modekit.theory.bound.mixture import Mixture, nearest_mixture
+from modekit.theory.bound.theorem import (
     Constants,
     Epsilon,
     Lipschitz,
@@ -16,6 +13,9 @@ from modekit.theory.theorem import (
     lipschitz,
     risk_bound,
 )
+from modekit.theory.from_card import diagnose
+from modekit.theory.report.page import write_report
+from modekit.theory.results import Diagnosis
 from modekit.theory.transport import Distance, distance, wasserstein
 
 __all__ = [

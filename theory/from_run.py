@@ -1,38 +1,22 @@
-"""Gathering styles and losses from a run, for every term of Theorem 2. This needs torch."""
+"""The diagnosis of a site by a run, with every term of Theorem 2. This needs torch."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional as F
-
-from modekit.core.console import Bar, log
+from modekit.core.console import log
 from modekit.core.errors import InputError, unknown
 from modekit.core.files import StrPath
-from modekit.core.images import Pixels
-from modekit.core.loading import decode_batches
-from modekit.core.scores import Floats, Integers
-from modekit.core.signature import signatures
-from modekit.theory.diagnosis import assess
+from modekit.theory.bound.measure import measure_bound
+from modekit.theory.bound.theorem import Constants
+from modekit.theory.diagnosis.assess import assess_site
+from modekit.theory.diagnosis.site import Site, open_site
 from modekit.theory.results import Diagnosis
-from modekit.theory.site import Site, observe, open_site, site_of
-from modekit.theory.terms import Probe, Recipe, StyleSpace, complete
-from modekit.theory.theorem import Constants
 from modekit.theory.transport import MAX_POINTS
-from modekit.train.data.augment import to_pixels
 from modekit.train.data.record import RunImages
 from modekit.train.load import TrainedModel, load_run
-from modekit.train.models.frozen import frozen
 from modekit.train.plan import index_for
-from modekit.train.styles.fourier import FourierStyle
 
 __all__ = ["bound"]
-
-_BATCH = 16
-_STYLE_BYTES = 1_600_000_000  # for all samples of styles together
 
 
 def bound(
@@ -47,11 +31,24 @@ def bound(
     device: str = "auto",
     seed: int = 0,
 ) -> Diagnosis:
-    """Theorem 2's terms and the verdict, for a run (by default the newest) and a target.
+    """Estimate Theorem 2's terms for a run and a target, beside all that `diagnose` gives.
 
-    `target` is a domain of the run's data, or any folder; by default the run's own target.
-    Distances are between up to `samples` styles: 300, or 128 where a network encodes them.
-    Risks and slopes are measured on up to `network_samples` validation images.
+    Args:
+        run: A run's folder or a loaded run. By default the newest under `runs/`.
+        target: A domain of the run's data, or any folder. By default the run's own target.
+        baseline: Images that the verdict compares with in place of the sources.
+        data: The new place of a data set that has moved.
+        samples: The most styles on a side of a distance: 300, or 128 where a network encodes them.
+        network_samples: The most validation images on which risks and slopes are measured.
+        constants: What epsilon assumes.
+        device: `auto`, `cpu` or `cuda`.
+        seed: Decides every sample.
+
+    Returns:
+        A diagnosis with all its fields.
+
+    Raises:
+        InputError: The run or its images cannot be opened, or the target has under 50 images.
     """
     for name, count in (("--samples", samples), ("--network-samples", network_samples)):
         if count is not None and not 10 <= count <= MAX_POINTS // 2:
@@ -59,17 +56,14 @@ def bound(
     model = run if isinstance(run, TrainedModel) else load_run(run, device=device)
     images = RunImages(model.run, model.card.frame, data).required()
     site = _find_site(model, images, target, seed)
-    gatherer = _Gatherer(model, images, seed)
-    accepted = None if baseline is None else observe(model, open_site(baseline, seed))
-    seen = observe(model, site)
-    diagnosis = assess(model.card, site, seen, accepted, seed)
-
-    with torch.random.fork_rng(range(torch.cuda.device_count())), torch.no_grad():
-        torch.manual_seed(seed)
-        space = gatherer.style_space(site.paths, samples)
-        probe, explored = gatherer.probe(space, network_samples)
-    diagnosis = complete(diagnosis, gatherer.recipe, space, probe, constants or Constants())
-    return replace(diagnosis, clouds=diagnosis.clouds | explored)
+    model.explorer()  # refuses a run that lacks its mechanism, before any work
+    found = assess_site(model, site, baseline, seed)
+    terms, explored = measure_bound(
+        model, images, site.paths, samples, network_samples, constants or Constants(), seed
+    )
+    if explored is not None:
+        found = replace(found, clouds=found.clouds | {("explored", "explored"): explored})
+    return Diagnosis.of(found, terms)
 
 
 def _find_site(model: TrainedModel, images: RunImages, target: StrPath | None, seed: int) -> Site:
@@ -78,117 +72,12 @@ def _find_site(model: TrainedModel, images: RunImages, target: StrPath | None, s
         raise InputError("This run has no target of its own. Give --target DOMAIN or FOLDER.")
     if target is not None and Path(name).exists():
         log.info("Target: the images in %s", Path(name).absolute())
-        return open_site(name, seed)
+        return open_site(name, model.card.classes, seed)
     dataset = index_for(model.settings, images.data)
     try:
         domain = dataset.find_domain(name)
     except InputError:
         if (images.data / name).is_dir():  # a site without labels, beside the domains
-            return open_site(images.data / name, seed)
+            return open_site(images.data / name, model.card.classes, seed)
         raise unknown("folder or domain", name, dataset.domain_names) from None
-    return site_of(dataset.only([domain]), domain, seed)
-
-
-class _Gatherer:
-    def __init__(self, model: TrainedModel, images: RunImages, seed: int) -> None:
-        self.model, self.images, self.seed = model, images, seed
-        self.generator = np.random.default_rng(seed)
-        self.explorer = explorer = model.explorer()
-        card = model.card
-        self.mechanism = (
-            explorer.mechanism if explorer else FourierStyle(card.size).to(model.device)
-        )
-        self.recipe = Recipe(
-            style=type(self.mechanism).__name__,
-            beta=model.method.options.beta if explorer else 0.0,
-            gamma=explorer.options.gamma if explorer else 1.0,
-            providers=explorer.providers if explorer else len(card.sources),
-            sources=card.sources,
-            classes=len(card.classes),
-            parameters=sum(weight.numel() for weight in model.method.classifier.parameters()),
-        )
-
-    def style_space(self, target: Sequence[str], samples: int | None) -> StyleSpace:
-        names, present = list(self.recipe.sources), self.images.rows
-        domains = self.images.domains[present]
-        counts = np.bincount(domains, minlength=len(names))
-        if counts.min() < 2:
-            raise InputError(f"A floor needs two images, and {names[counts.argmin()]} has fewer.")
-        if samples is None:
-            one = self._styles(self.images.pixels(self.images.validation[:1]))
-            held = 2 * (len(names) + 1) + self.recipe.providers + 1
-            usual = 300 if isinstance(self.mechanism, FourierStyle) else 128
-            samples = min(usual, max(10, _STYLE_BYTES // (held * one.nbytes)))
-        count = 2 * min(samples, int(counts.min()) // 2)
-        with Bar("Splitting styles", len(names) + 1) as bar:
-            batches = decode_batches(target[:count], self.model.card.frame)
-            seen = np.concatenate([self._styles(b.images) for b in batches if len(b.images)])
-            sources = {}
-            for domain, name in enumerate(names):
-                bar.advance()
-                rows = self.generator.permutation(present[domains == domain])[: len(seen)]
-                sources[name] = np.concatenate(list(map(self._styles, self.images.batches(rows))))
-        return StyleSpace(seen, sources, self.recipe, self.seed)
-
-    def probe(self, space: StyleSpace, count: int) -> tuple[Probe, dict[tuple[str, str], Floats]]:
-        """Render validation images under other styles, and take their losses and slopes."""
-        rows = self._validation_rows(count)
-        pixels = self.images.pixels(rows)
-        labels = torch.from_numpy(self.images.labels[rows]).to(self.model.device)
-        domains = torch.from_numpy(self.images.domains[rows]).to(self.model.device)
-        own = self._styles(pixels)
-        turns = self.generator.permutation(len(rows))
-        probe = Probe(self.images.domains[rows], own)
-        shown = []
-        batches = np.array_split(np.arange(len(rows)), max(1, len(rows) // _BATCH))
-        with Bar("Restyling", len(rows)) as bar:
-            for part in batches:
-                images = self.model.tensor(pixels[part])
-                styles = {"shuffled": own[turns[part]], "target": space.target_styles(part)}
-                styles |= {f"minimum {g}": space.nearest_styles(g, part) for g in space.gammas}
-                if self.explorer:
-                    palette = self.explorer.palette(images, domains[part])
-                    found = self.explorer.search(
-                        self.model.method.classifier, palette, labels[part]
-                    )
-                    shown.append(signatures(to_pixels(found.images)))
-                    for gamma in space.gammas:
-                        picked = replace(palette, gamma=gamma).style(found.alpha)
-                        styles[f"searched {gamma}"] = picked.cpu().numpy()
-                    probe.searched_styles.append(styles[f"searched {self.recipe.gamma}"])
-                self._measure(probe, images, labels[part], styles)
-                bar.advance(len(part))
-        return probe, {("explored", "explored"): np.concatenate(shown)} if shown else {}
-
-    def _measure(
-        self, probe: Probe, images: Tensor, labels: Tensor, styles: dict[str, Floats]
-    ) -> None:
-        own, content = self.mechanism.split(images)
-        others = {name: torch.from_numpy(style).to(own) for name, style in styles.items()}
-        with frozen(self.model.method.classifier):
-            clean = F.cross_entropy(self.model.logits(images), labels, reduction="none")
-            probe.losses["clean"] += clean.tolist()
-            for name, style in {"own": own, **others}.items():
-                sloped = name in ("own", "target")
-                with torch.set_grad_enabled(sloped):
-                    point = style.detach().requires_grad_(sloped)
-                    logits = self.model.logits(self.mechanism.render(point, content))
-                    losses = F.cross_entropy(logits, labels, reduction="none")
-                    if sloped and losses.requires_grad:
-                        (slope,) = torch.autograd.grad(losses.sum(), point, materialize_grads=True)
-                        probe.slopes += slope.norm(dim=1).tolist()
-                probe.losses[name] += losses.tolist()
-                probe.costs[name] += (style - own).norm(dim=1).tolist()
-
-    def _validation_rows(self, count: int) -> Integers:
-        """As many of each source as possible, in a random order."""
-        rows = self.generator.permutation(self.images.validation)
-        domains, turn = self.images.domains[rows], np.zeros(len(rows), np.int64)
-        for domain in np.unique(domains):
-            turn[domains == domain] = np.arange((domains == domain).sum())
-        return self.generator.permutation(rows[np.argsort(turn, kind="stable")[:count]])
-
-    def _styles(self, pixels: Pixels) -> Floats:
-        parts = np.array_split(pixels, max(1, len(pixels) // _BATCH))
-        styles = (self.mechanism.split(self.model.tensor(part))[0].cpu().numpy() for part in parts)
-        return np.concatenate(list(styles))
+    return Site.of(domain, dataset.only([domain]), seed)

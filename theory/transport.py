@@ -40,6 +40,13 @@ class Distance:
     size: int
 
 
+@dataclass(frozen=True)
+class SourceDistance(Distance):
+    """`weight` is the source's lambda."""
+
+    weight: float
+
+
 def as_points(points: ArrayLike) -> Floats:
     array = np.asarray(points)
     array = array[:, None] if array.ndim == 1 else array

@@ -14,6 +14,7 @@ from modekit.core.data.dataset import DomainDataset
 from modekit.core.errors import InputError
 from modekit.core.files import write_json, write_text
 from modekit.core.model import Model
+from modekit.core.predictions import Predictions
 from modekit.core.profile import sample_size, with_validation
 from modekit.core.run import Run
 from modekit.core.signature import signatures
@@ -125,7 +126,8 @@ def _card(loop: Loop, logits: Tensor) -> Card:
         temperature=temperature,
         sources=described,
     )
-    return with_validation(card, (logits / temperature).softmax(dim=1).numpy(), labels, domains)
+    probabilities = (logits / temperature).softmax(dim=1).numpy()
+    return with_validation(card, Predictions.of(probabilities, labels, domains))
 
 
 @torch.no_grad()

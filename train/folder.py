@@ -11,10 +11,10 @@ from typing import Any, cast
 
 from filelock import FileLock, Timeout
 
-from modekit.core.card import FORMAT
 from modekit.core.console import log
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath, remove_partials, require_empty, write_json
+from modekit.core.formats import RUN_FORMAT
 from modekit.core.run import RUNS, Run, recent_runs
 from modekit.train import distributed
 from modekit.train.configure import Flat, merge, resolve
@@ -153,7 +153,7 @@ def _new_folder(method: str) -> Path:
 def begin(run: Run, settings: Settings, data: StrPath, record: Record, **notes: Any) -> None:
     refuse_if_taken(run.path)  # again, now that the lock is held
     manifest = {
-        "format": FORMAT,
+        "format": RUN_FORMAT,
         "modekit": version("modekit"),
         "data": str(Path(data).resolve()),
         "settings": settings.model_dump(mode="json"),

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modekit.core.errors import InputError, unknown
-from modekit.core.scores import Integers
+from modekit.core.scores import UNLABELLED, Integers
 
 MAX_CLASSES = 50_000
 
@@ -46,7 +46,10 @@ class Problem:
 
 
 class Entry(NamedTuple):
-    """One image, as a layout's reader finds it. `file` is relative to the root, or absolute."""
+    """One image, as a layout's reader finds it.
+
+    `file` is relative to the root, or absolute. An unlabelled image has an empty `label`.
+    """
 
     file: str
     label: str
@@ -88,7 +91,7 @@ class DomainDataset:
         """Number the classes and domains by name, across all the entries."""
         entries = sorted(entries, key=lambda entry: (entry.domain, entry.file))
         spellings: dict[str, str] = {}
-        for name, _ in Counter(entry.label for entry in entries).most_common():
+        for name, _ in Counter(entry.label for entry in entries if entry.label).most_common():
             spellings.setdefault(name_key(name), unicodedata.normalize("NFC", name).strip())
         if len(spellings) > MAX_CLASSES:
             raise InputError(
@@ -96,6 +99,7 @@ class DomainDataset:
                 "Are these the labels?"
             )
         labels = {key: label for label, key in enumerate(sorted(spellings))}
+        numbers = labels | {"": UNLABELLED}
         domains = {name: i for i, name in enumerate(sorted({entry.domain for entry in entries}))}
         return cls(
             root=root,
@@ -103,7 +107,7 @@ class DomainDataset:
             entries=entries,
             classes=tuple(spellings[key] for key in labels),
             domain_names=tuple(domains),
-            labels=np.array([labels[name_key(entry.label)] for entry in entries], np.int64),
+            labels=np.array([numbers[name_key(entry.label)] for entry in entries], np.int64),
             domains=np.array([domains[entry.domain] for entry in entries], np.int64),
             splits=np.array([entry.split for entry in entries], np.int64),
             problems=tuple(problems),
@@ -116,10 +120,17 @@ class DomainDataset:
         return os.path.join(self.root, self.entries[row].file)  # noqa: PTH118 (five times faster)
 
     def counts(self) -> Integers:
-        """Images by domain and class."""
+        """Labelled images by domain and class."""
         counts = np.zeros((len(self.domain_names), len(self.classes)), np.int64)
-        np.add.at(counts, (self.domains, self.labels), 1)
+        labelled = self.labels != UNLABELLED
+        np.add.at(counts, (self.domains[labelled], self.labels[labelled]), 1)
         return counts
+
+    def labels_among(self, classes: Sequence[str]) -> Integers:
+        """The labels as a model with these classes numbers them. Others count as unlabelled."""
+        known = {name_key(name): label for label, name in enumerate(classes)}
+        numbers = [known.get(name_key(name), UNLABELLED) for name in self.classes]
+        return np.array([*numbers, UNLABELLED])[self.labels]
 
     def find_domain(self, name: str) -> str:
         """The domain that a user means by `name`."""

@@ -7,6 +7,7 @@ from typing import Literal
 
 from modekit.core.data.dataset import DomainDataset, Entry, Problem
 from modekit.core.data.folders import Levels, read_folders
+from modekit.core.data.listing import read_any_folders
 from modekit.core.data.lists import SplitList, apply_lists, entries_of_lists, find_lists
 from modekit.core.data.table import find_header, read_table
 from modekit.core.data.walk import Folder, walk
@@ -25,12 +26,15 @@ def index_dataset(
     lists: str | None = None,
     group_by: str | None = None,
     model_classes: Collection[str] = (),
+    require_labels: bool = True,
 ) -> DomainDataset:
     """Index a folder or a CSV table. No image is opened.
 
     `layout` says what the top folders are, where that is ambiguous; a model's classes settle it
     too. `lists` is the folder of the split lists, or "none". `group_by` is a regular expression:
     images whose paths give the same match are one group.
+
+    Without `require_labels`, a folder is one domain in any layout, and unlabelled images stay in.
     """
     path = Path(data)
     if layout not in _LEVELS:
@@ -41,11 +45,14 @@ def index_dataset(
         raise InputError(f"{path} is one image. Give a folder of images or a CSV table.")
     problems: list[Problem] = []
     folders = list(walk(path, problems)) if path.is_dir() else []
+    if folders and not require_labels:
+        images = read_any_folders(folders, path.resolve().name, model_classes)
+        return DomainDataset.of(path, "any folders", images, problems)
     table = path if path.is_file() else _table_in(path, folders[0]) if layout == "auto" else None
     root = table.parent if table else path
 
     if table:
-        entries, found = read_table(table, problems), f"the table {table.name}"
+        entries, found = read_table(table, problems, require_labels), f"the table {table.name}"
     else:
         split_lists = _split_lists(root, folders, lists)
         if any(folder.images for folder in folders):

@@ -28,7 +28,7 @@ def find_header(text: str) -> tuple[int, str] | None:
     return None
 
 
-def read_table(table: Path, problems: list[Problem]) -> list[Entry]:
+def read_table(table: Path, problems: list[Problem], require_labels: bool = True) -> list[Entry]:
     """The table's images. Relative paths start at the table's folder."""
     entries: dict[str, tuple[int, Entry]] = {}
     spellings: dict[str, str] = {}
@@ -39,7 +39,7 @@ def read_table(table: Path, problems: list[Problem]) -> list[Entry]:
                 raise InputError(f"{where}: the {column} is {value}, a spreadsheet's error.")
         if not row["path"]:
             raise InputError(f"{where}: the path is empty.")
-        if not row["label"]:
+        if require_labels and not row["label"]:
             problems.append(Problem("unlabelled", where, f"{row['path']} has no label; left out"))
             continue
         if row.get("domain") == "":

@@ -65,12 +65,6 @@ def walk(root: Path, problems: list[Problem]) -> Iterator[Folder]:
         yield folder
 
 
-def image_paths(root: Path, problems: list[Problem]) -> Iterator[str]:
-    for folder in walk(root, problems):
-        prefix = root.joinpath(*folder.parts)
-        yield from (os.path.join(prefix, name) for name in folder.images)  # noqa: PTH118 (speed)
-
-
 def _identity(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_dev, status.st_ino

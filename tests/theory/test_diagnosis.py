@@ -12,10 +12,12 @@ from PIL import Image
 
 from modekit.core import InputError
 from modekit.core.data.shapes import SHAPES, draw_shape
+from modekit.core.predictions import Predictions
 from modekit.core.signature import signatures
 from modekit.infer import Predictor
-from modekit.theory import diagnose, site, write_report
-from modekit.theory.diagnosis import assess
+from modekit.theory import diagnose, write_report
+from modekit.theory.diagnosis import site
+from modekit.theory.diagnosis.assess import assess
 from modekit.theory.from_run import bound
 from modekit.train import load_run
 
@@ -93,11 +95,11 @@ def test_fresh_samples_of_a_baseline_rarely_alarm(style, count, model):
     styles, probabilities = signatures(pixels), model.probabilities(pixels)
 
     def seen(rows):
-        return site.Observation([""] * count, styles[rows], probabilities[rows], -1 + 0 * rows, [])
+        answers = Predictions.of(probabilities[rows])
+        return site.Observation("", count, [""] * count, styles[rows], answers)
 
     draws = (random.permutation(800)[: 2 * count].reshape(2, -1) for _ in range(60))
-    place = site.Site("", count, [], [])
-    verdicts = [assess(model.card, place, seen(a), seen(b), 0).verdict for a, b in draws]
+    verdicts = [assess(model.card, seen(a), seen(b), 0).verdict for a, b in draws]
     assert verdicts.count("near") > 0.95 * len(verdicts)
 
 

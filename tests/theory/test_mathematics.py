@@ -15,7 +15,7 @@ from modekit.theory import (
     transport,
     wasserstein,
 )
-from modekit.theory.estimators import ESTIMATORS, Calibration, Sample
+from modekit.theory.diagnosis.estimators import ESTIMATORS, Calibration, Sample
 
 
 @pytest.fixture

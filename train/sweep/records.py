@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from modekit.core.card import FORMAT, check_format
 from modekit.core.errors import InputError, explain, listing
 from modekit.core.files import check_output, read_text, require_empty, write_text
+from modekit.core.formats import SWEEP_FORMAT, check_format
 from modekit.train.folder import changed_settings
 
 
@@ -48,7 +48,7 @@ class Checkpoint(_Stored):
 
 
 class Record(_Stored):
-    format: int = FORMAT
+    format: int = SWEEP_FORMAT
     job: Job
     drawn: dict[str, Any]
     sources: list[str]
@@ -65,7 +65,7 @@ class Record(_Stored):
 class Plan(_Stored):
     """`domains` counts the images, and `variants` holds the settings that each one's runs share."""
 
-    format: int = FORMAT
+    format: int = SWEEP_FORMAT
     domains: dict[str, int]
     variants: dict[str, dict[str, Any]]
     jobs: list[Job]
@@ -134,7 +134,7 @@ class SweepFolder:
 def _read(kind: type[Stored], path: Path) -> Stored:
     try:
         document = json.loads(read_text(path))
-        check_format(document["format"], path)
+        check_format(document["format"], SWEEP_FORMAT, path)
         return kind.model_validate(document)
     except (ValueError, KeyError, TypeError) as error:
         cause = explain(error) if isinstance(error, ValidationError) else repr(error)

@@ -1,27 +1,42 @@
-"""From files, folders and patterns to image paths, one at a time and in a stable order."""
+"""The images that files, folders and patterns name, one at a time and in a stable order."""
 
 import glob
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from modekit.core.data.dataset import Problem
-from modekit.core.data.walk import image_paths
+from modekit.core.data.dataset import Entry, Problem, name_key
+from modekit.core.data.walk import Folder, walk
 from modekit.core.errors import InputError
 from modekit.core.images import is_image_name
 
 STDIN = "-"
 
 
-def expand(arguments: Iterable[str], problems: list[Problem]) -> Iterator[str]:
-    """Folders are read to any depth. `-` reads one path a line from standard input."""
+def read_any_folders(
+    folders: Iterable[Folder], domain: str, classes: Collection[str] = ()
+) -> Iterator[Entry]:
+    """Every image, in whatever layout. The nearest folder named after a class labels it."""
+    known = {name_key(name) for name in classes}
+    for folder in folders:
+        label = next((name for name in reversed(folder.parts) if name_key(name) in known), "")
+        yield from (Entry(folder.file(name), label, domain) for name in folder.images)
+
+
+def list_images(arguments: Iterable[str], problems: list[Problem]) -> Iterator[str]:
+    """Folders are read to any depth. `-` reads one path a line from standard input.
+
+    Unlike an index, this holds one folder's names at a time.
+    """
     for argument in arguments:
         if argument == STDIN:
             lines = (os.fsdecode(line).lstrip("\ufeff").rstrip("\r\n") for line in sys.stdin.buffer)
             yield from (line for line in lines if line.strip())
-        elif Path(argument).is_dir():
-            yield from image_paths(Path(argument), problems)
+        elif (root := Path(argument)).is_dir():
+            for folder in walk(root, problems):
+                prefix = root.joinpath(*folder.parts)
+                yield from (os.path.join(prefix, n) for n in folder.images)  # noqa: PTH118 (speed)
         elif os.path.lexists(argument) or not glob.has_magic(argument):
             yield argument
         else:
@@ -30,7 +45,7 @@ def expand(arguments: Iterable[str], problems: list[Problem]) -> Iterator[str]:
                 yield from filter(is_image_name, matches)
             else:
                 wanted = (name for name in matches if is_image_name(name) or Path(name).is_dir())
-                yield from expand(wanted, problems)
+                yield from list_images(wanted, problems)
 
 
 def count_images(arguments: Sequence[str]) -> int | None:
@@ -41,7 +56,7 @@ def count_images(arguments: Sequence[str]) -> int | None:
             continue
         if not os.path.lexists(argument) and not glob.has_magic(argument):
             raise InputError(f"{argument} does not exist. Give images, folders or patterns.")
-        if not (count := sum(1 for _ in expand([argument], []))):
+        if not (count := sum(1 for _ in list_images([argument], []))):
             verb = "holds" if Path(argument).is_dir() else "matches"
             raise InputError(f"{argument} {verb} no images.")
         total += count

@@ -10,7 +10,8 @@ from PIL import Image
 from modekit.core.images import Frame, load_image
 from modekit.core.pictures import figure
 from modekit.core.scores import Floats
-from modekit.theory.results import CurvePoint, SourceDistance
+from modekit.theory.bound.results import CurvePoint
+from modekit.theory.transport import SourceDistance
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -37,7 +37,21 @@ def check(
     group_by: str | None = None,
     sheet: StrPath | None = None,
 ) -> CheckResult:
-    """Count a data set's images, decode each, and list its problems. `sheet` draws a sample."""
+    """Count a data set's images, decode each, and list its problems.
+
+    Args:
+        data: A folder of images, or a CSV table.
+        layout: What the top folders are, where that is ambiguous.
+        lists: The folder of the official split lists, or "none".
+        group_by: A regular expression. Paths with the same match are one group.
+        sheet: A picture to draw, with a sample of each domain and class.
+
+    Returns:
+        The layout in words, the counts, and the problems.
+
+    Raises:
+        InputError: `data` holds no data set, or its layout is ambiguous.
+    """
     if sheet is not None:
         check_picture(Path(sheet))
     dataset = index_dataset(data, layout=layout, lists=lists, group_by=group_by)

@@ -1,4 +1,4 @@
-"""Judging a site from a model and its card alone: no torch, no source images, no labels."""
+"""From a sample of a site to its distances, its estimated accuracy and its verdict."""
 
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -9,12 +9,14 @@ from modekit.core.card import Card
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
 from modekit.core.model import Model
+from modekit.core.predictions import Predictions
 from modekit.core.scores import Floats, wilson_interval
 from modekit.theory import transport
-from modekit.theory.estimators import ESTIMATORS, Calibration, Sample, unpack
-from modekit.theory.results import Check, Diagnosis, Outlier, SourceDistance
-from modekit.theory.site import Observation, Site, observe, open_site
-from modekit.theory.verdict import Evidence, judge
+from modekit.theory.diagnosis.estimators import ESTIMATORS, Calibration, Sample, unpack
+from modekit.theory.diagnosis.results import Assessment, Check, Outlier
+from modekit.theory.diagnosis.site import Observation, Site, observe, open_site
+from modekit.theory.diagnosis.verdict import Evidence, judge
+from modekit.theory.transport import SourceDistance
 
 # Both come from benchmarks/estimators.py: the estimator that erred least, and the error that
 # nine in ten of its estimates stayed within, rounded up.
@@ -34,20 +36,14 @@ class _Reference:
     weight: float
 
 
-def diagnose(
-    model: Model, target: StrPath, *, baseline: StrPath | None = None, seed: int = 0
-) -> Diagnosis:
-    """How far the images under `target` are from the model's sources, or from `baseline`."""
-    site = open_site(target, seed)
-    accepted = None if baseline is None else observe(model, open_site(baseline, seed))
-    result = assess(model.card, site, observe(model, site), accepted, seed)
-    note = "Theorem 2's terms need the run and its images, so they are left out."
-    return replace(result, notes=[*result.notes, note])
+def assess_site(model: Model, site: Site, baseline: StrPath | None, seed: int) -> Assessment:
+    accepted = None
+    if baseline is not None:
+        accepted = observe(model, open_site(baseline, model.card.classes, seed))
+    return assess(model.card, observe(model, site), accepted, seed)
 
 
-def assess(
-    card: Card, site: Site, seen: Observation, baseline: Observation | None, seed: int
-) -> Diagnosis:
+def assess(card: Card, seen: Observation, baseline: Observation | None, seed: int) -> Assessment:
     calibration = Calibration.of(card)
     notes = []
     if baseline is None:
@@ -55,7 +51,7 @@ def assess(
         if few := [name for name in card.sources if name not in references]:
             notes.append(f"Too small to compare with: {listing(few)}.")
     else:
-        accepted = calibration.sample(baseline.probabilities, baseline.signatures)
+        accepted = calibration.sample(baseline.predictions.probabilities, baseline.signatures)
         references = {"baseline": _Reference(baseline.signatures, accepted, 1.0)}
 
     size = min(len(seen.signatures), *(len(r.signatures) for r in references.values())) // 2
@@ -73,7 +69,8 @@ def assess(
     }
     nearest = min(steady, key=lambda name: steady[name].excess)
 
-    estimate = _ESTIMATOR(calibration.sample(seen.probabilities, seen.signatures), calibration)
+    sample = calibration.sample(seen.predictions.probabilities, seen.signatures)
+    estimate = _ESTIMATOR(sample, calibration)
     expected, noise = _expected(references[nearest], len(seen.paths), calibration, seed)
     plainest = min(_contrast(reference.signatures) for reference in references.values())
     evidence = Evidence(
@@ -87,9 +84,9 @@ def assess(
     verdict, reason = judge(evidence)
     margin = float(np.hypot(_ERROR, 1.64 * noise))
     clouds = {("source", name): reference.signatures for name, reference in references.items()}
-    return Diagnosis(
-        target=site.name,
-        images=site.images,
+    return Assessment(
+        target=seen.site,
+        images=seen.images,
         sampled=len(seen.paths),
         verdict=verdict,
         reason=reason,
@@ -97,14 +94,12 @@ def assess(
         estimated_accuracy=estimate,
         accuracy_range=(max(0.0, estimate - margin), min(1.0, estimate + margin)),
         reference_accuracy=expected,
-        check=_check(seen),
-        style="signature",
-        sources=distances,
+        check=_check(seen.predictions.labelled),
         signatures=distances,
         outliers=_outliers(card, seen, np.concatenate(list(clouds.values()))),
         notes=notes + _mix_notes(seen, calibration),
-        failures=seen.failures + (baseline.failures if baseline else []),
-        clouds=clouds | {("target", site.name): seen.signatures},
+        failures=seen.predictions.failures + (baseline.predictions.failures if baseline else []),
+        clouds=clouds | {("target", seen.site): seen.signatures},
     )
 
 
@@ -153,13 +148,12 @@ def _contrast(signatures: Floats) -> float:
     return float(np.median(np.linalg.norm(rings, axis=(1, 2))))
 
 
-def _check(seen: Observation) -> Check | None:
-    probabilities, labels = seen.probabilities[seen.labels >= 0], seen.labels[seen.labels >= 0]
-    if not len(labels):
+def _check(labelled: Predictions) -> Check | None:
+    if not labelled:
         return None
-    hits = int((probabilities.argmax(axis=1) == labels).sum())
-    risk = -np.log(probabilities[np.arange(len(labels)), labels].clip(min=1e-30)).mean()
-    return Check(len(labels), hits / len(labels), wilson_interval(hits, len(labels)), float(risk))
+    hits, count = int(labelled.correct.sum()), len(labelled)
+    risk = -np.log(labelled.probabilities[np.arange(count), labelled.labels].clip(min=1e-30)).mean()
+    return Check(count, labelled.accuracy, wilson_interval(hits, count), float(risk))
 
 
 def _outliers(card: Card, seen: Observation, known: Floats) -> list[Outlier]:
@@ -168,8 +162,8 @@ def _outliers(card: Card, seen: Observation, known: Floats) -> list[Outlier]:
         Outlier(
             seen.paths[row],
             float(gaps[row]),
-            card.classes[seen.probabilities[row].argmax()],
-            float(seen.probabilities[row].max()),
+            card.classes[seen.predictions.predicted[row]],
+            float(seen.predictions.confidence[row]),
         )
         for row in np.argsort(-gaps)[:_OUTLIERS]
     ]
@@ -177,7 +171,7 @@ def _outliers(card: Card, seen: Observation, known: Floats) -> list[Outlier]:
 
 def _mix_notes(seen: Observation, calibration: Calibration) -> list[str]:
     mix, count = calibration.class_mix, len(seen.paths)
-    predicted = np.bincount(seen.probabilities.argmax(axis=1), minlength=len(mix)) / count
+    predicted = np.bincount(seen.predictions.predicted, minlength=len(mix)) / count
     moved = np.abs(predicted - mix).sum() / 2
     by_chance = np.sqrt(mix * (1 - mix) / (2 * np.pi * count)).sum()
     if moved < _MOVED_MIX + by_chance:

@@ -9,18 +9,19 @@ import numpy as np
 
 from modekit.core.card import Source
 from modekit.core.scores import Floats, Integers
-from modekit.theory import theorem, transport
-from modekit.theory.mixture import Omega, slot_weights
-from modekit.theory.results import (
+from modekit.theory import transport
+from modekit.theory.bound import theorem
+from modekit.theory.bound.mixture import Omega, slot_weights
+from modekit.theory.bound.results import (
     ASSUMPTIONS,
+    Bound,
     CurvePoint,
-    Diagnosis,
     Explored,
     Risks,
-    SourceDistance,
     Terms,
 )
-from modekit.theory.theorem import Constants
+from modekit.theory.bound.theorem import Constants
+from modekit.theory.transport import SourceDistance
 
 _GAMMAS = (0.0, 1 / 3, 2 / 3, 1.0)
 _BETAS = tuple(tenth / 10 for tenth in range(11))
@@ -61,13 +62,13 @@ class StyleSpace:
             self.distances[name] = SourceDistance(**vars(found), weight=recipe.sources[name].weight)
 
         by_distance = sorted(sources, key=lambda name: self.distances[name].distance)
-        dealt = list(islice(cycle(by_distance), min(recipe.providers, _MOST_SLOTS)))
+        assigned = list(islice(cycle(by_distance), min(recipe.providers, _MOST_SLOTS)))
         sizes = np.array([recipe.sources[name].images for name in sources])
         origins = generator.choice(len(sources), size, p=sizes / sizes.sum())
         pools, rows = list(sources.values()), generator.permutation(size)
         pooled = np.stack([pools[origin][row] for origin, row in zip(origins, rows, strict=True)])
-        self.slot_names = ("own", *dealt)
-        self._slots = [pooled, *(sources[name][generator.permutation(size)] for name in dealt)]
+        self.slot_names = ("own", *assigned)
+        self._slots = [pooled, *(sources[name][generator.permutation(size)] for name in assigned)]
 
         omega = Omega(target[:size], self._slots)
         self.nearest = {gamma: omega.nearest(gamma) for gamma in self.gammas}
@@ -84,7 +85,7 @@ class StyleSpace:
 
 
 @dataclass
-class Probe:
+class Restyled:
     """Validation images under named kinds of style: their losses, and the costs from their own."""
 
     domains: Integers
@@ -103,20 +104,21 @@ class Probe:
         return theorem.lipschitz(changes, list(self.costs.values()), self.slopes)
 
 
-def complete(
-    diagnosis: Diagnosis, recipe: Recipe, space: StyleSpace, probe: Probe, constants: Constants
-) -> Diagnosis:
-    """The diagnosis, with all that needs the run."""
+def bound_terms(
+    recipe: Recipe, space: StyleSpace, restyled: Restyled, constants: Constants
+) -> Bound:
     weights = np.array([source.weight for source in recipe.sources.values()])
     sizes = np.array([source.images for source in recipe.sources.values()], np.float64)
-    slopes = probe.lipschitz()
+    slopes = restyled.lipschitz()
 
     def risks(gamma: float) -> Risks:
         return Risks(
-            clean=probe.risk("clean", weights),
-            searched=probe.risk(f"searched {gamma}", sizes) if probe.searched_styles else None,
-            at_minimum=probe.risk(f"minimum {gamma}", sizes),
-            shuffled=probe.risk("shuffled", weights),
+            clean=restyled.risk("clean", weights),
+            searched=restyled.risk(f"searched {gamma}", sizes)
+            if restyled.searched_styles
+            else None,
+            at_minimum=restyled.risk(f"minimum {gamma}", sizes),
+            shuffled=restyled.risk("shuffled", weights),
         )
 
     def point(beta: float, gamma: float, lipschitz: float = slopes.largest) -> CurvePoint:
@@ -135,11 +137,10 @@ def complete(
         return CurvePoint(beta, gamma, found.risk, terms, found.total)
 
     own, guess = point(recipe.beta, recipe.gamma), math.log(recipe.classes)
-    return replace(
-        diagnosis,
+    return Bound(
         style=recipe.style,
         sources=space.distances,
-        explored=_explored(recipe, space, probe),
+        explored=_explored(recipe, space, restyled),
         lipschitz=slopes.largest,
         lipschitz_estimates=slopes,
         beta=recipe.beta,
@@ -161,7 +162,7 @@ def complete(
     )
 
 
-def _explored(recipe: Recipe, space: StyleSpace, probe: Probe) -> Explored:
+def _explored(recipe: Recipe, space: StyleSpace, restyled: Restyled) -> Explored:
     nearest = space.nearest[recipe.gamma]
     explored = Explored(
         distance=None,
@@ -175,14 +176,14 @@ def _explored(recipe: Recipe, space: StyleSpace, probe: Probe) -> Explored:
         control_floor=space.distances[space.control_source].floor,
         control_source=space.control_source,
     )
-    if not probe.searched_styles:
+    if not restyled.searched_styles:
         return explored
-    size = min(len(probe.own_styles), len(space.target) // 2)
+    size = min(len(restyled.own_styles), len(space.target) // 2)
     target = space.target[:size]
     return replace(
         explored,
-        distance=transport.wasserstein(target, np.concatenate(probe.searched_styles)[:size]),
-        unexplored=transport.wasserstein(target, probe.own_styles[:size]),
+        distance=transport.wasserstein(target, np.concatenate(restyled.searched_styles)[:size]),
+        unexplored=transport.wasserstein(target, restyled.own_styles[:size]),
         floor=transport.floor(space.target[: 2 * size], size),
         size=size,
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from modekit.theory.results import Verdict
+from modekit.theory.diagnosis.results import Verdict
 from modekit.theory.transport import Distance
 
 _NEAR_DROP, _FAR_DROP = 0.05, 0.20

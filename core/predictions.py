@@ -1,0 +1,98 @@
+"""A model's answers on many images, beside what is known of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from modekit.core.console import Bar, log
+from modekit.core.data.dataset import DomainDataset
+from modekit.core.images import Pixels
+from modekit.core.loading import Failure, decode_batches
+from modekit.core.model import Model, Probabilities
+from modekit.core.scores import UNLABELLED, Floats, Integers
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One entry for each image that could be read. Labels count as the model's classes do.
+
+    `rows` are the images' places in their data set. `probabilities` has no columns where they
+    were not kept.
+    """
+
+    rows: Integers
+    labels: Integers
+    domains: Integers
+    predicted: Integers
+    confidence: Floats
+    probabilities: Probabilities
+    failures: list[Failure] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls,
+        probabilities: Probabilities,
+        labels: Integers | None = None,
+        domains: Integers | None = None,
+    ) -> "Predictions":
+        count = len(probabilities)
+        return cls(
+            rows=np.arange(count),
+            labels=np.full(count, UNLABELLED) if labels is None else labels,
+            domains=np.zeros(count, np.int64) if domains is None else domains,
+            predicted=probabilities.argmax(axis=1),
+            confidence=probabilities.max(axis=1),
+            probabilities=probabilities,
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, which: Integers | NDArray[np.bool_]) -> "Predictions":
+        arrays = {name: value[which] for name, value in vars(self).items() if name != "failures"}
+        return Predictions(**arrays, failures=self.failures)
+
+    @property
+    def labelled(self) -> "Predictions":
+        return self[self.labels != UNLABELLED]
+
+    @property
+    def correct(self) -> NDArray[np.bool_]:
+        return np.asarray(self.predicted == self.labels)
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.correct[self.labels != UNLABELLED].mean())
+
+
+def predict_rows(
+    model: Model,
+    dataset: DomainDataset,
+    rows: Integers,
+    title: str,
+    *,
+    keep_probabilities: bool = False,
+    inspect: Callable[[Pixels], object] | None = None,
+) -> Predictions:
+    """Decode and predict some of a data set's images. `inspect` is shown each decoded batch."""
+    readable: list[bool] = []
+    failures: list[Failure] = []
+    parts = []
+    with Bar(title, len(rows)) as bar:
+        for batch in decode_batches(map(dataset.path, rows), model.card.frame):
+            answers = model.probabilities(batch.images)
+            kept = answers if keep_probabilities else answers[:, :0].copy()
+            parts.append((answers.argmax(axis=1), answers.max(axis=1), kept))
+            if inspect:
+                inspect(batch.images)
+            readable += batch.readable
+            failures += batch.failures.values()
+            bar.advance(len(batch.paths))
+    for failure in failures:
+        log.warning("unreadable: %s: %s", failure.path, failure.message)
+    rows = rows[readable]
+    predicted, confidence, probabilities = map(np.concatenate, zip(*parts, strict=True))
+    labels, domains = dataset.labels_among(model.card.classes)[rows], dataset.domains[rows]
+    return Predictions(rows, labels, domains, predicted, confidence, probabilities, failures)
