@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from modekit.train import load_run
-from modekit.train.data.record import RunImages
+from modekit.train.runs.images import RunImages
 
 if __name__ == "__main__":
     model, explorer = load_run(sys.argv[1]), load_run(sys.argv[2]).explorer()

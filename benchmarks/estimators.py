@@ -24,7 +24,7 @@ from modekit.theory.diagnosis.assess import assess
 from modekit.theory.diagnosis.estimators import ESTIMATORS, Calibration
 from modekit.theory.diagnosis.site import SAMPLE, Observation, Site, observe
 from modekit.train import TrainedModel, load_run, train
-from modekit.train.data.record import RunImages
+from modekit.train.runs.images import RunImages
 
 # Each model is scored on all the domains that it did not see.
 SOURCES = {

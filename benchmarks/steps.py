@@ -22,12 +22,11 @@ from modekit.cli.show import table
 from modekit.core.data.index import index_dataset
 from modekit.core.data.shapes import draw_shapes
 from modekit.core.images import Frame
-from modekit.train.configure import resolve
 from modekit.train.data.batches import Batches
 from modekit.train.data.sources import Sources, load_sources
-from modekit.train.engine.method import Setup, updater_for, use_bfloat16
-from modekit.train.hardware import choose_device, uses_bfloat16
-from modekit.train.methods import find_method
+from modekit.train.engine.method import updater_for, use_bfloat16
+from modekit.train.hardware.devices import choose_device, uses_bfloat16
+from modekit.train.methods.registry import build_method, resolve
 
 COMMON = {"batch_size": 16, "model.pretrained": False, "data.cache": "off"}
 STEPS: dict[str, dict[str, object]] = {
@@ -42,12 +41,14 @@ BARE = "plain erm"
 
 
 def our_step(name: str, sources: Sources, device: torch.device) -> Callable[[], object]:
-    settings = resolve(COMMON | STEPS[name])
-    setup = Setup(settings, sources.frame.size, 7, len(sources.dataset.domain_names), False)
-    method = find_method(settings.method)(setup).to(device).train()
+    settings, dataset = (
+        resolve(COMMON | STEPS[name] | {"size": sources.frame.size}),
+        sources.dataset,
+    )
+    method = build_method(settings, 7, len(dataset.domain_names), len(dataset)).to(device).train()
     use_bfloat16(method, uses_bfloat16("auto", device))
     update, numbers = updater_for(method, settings), count()
-    batches = Batches(sources, settings, device)
+    batches = Batches(sources.examples(sources.training), settings, device)
     return lambda: method.step(batches[next(numbers)], update)
 
 
@@ -77,7 +78,7 @@ def main() -> None:
         interleaved({given.only: our_step(given.only, sources, device)}, given.rounds)
         return
 
-    batch = Batches(sources, settings, device)[0]
+    batch = Batches(sources.examples(sources.training), settings, device)[0]
     steps = {BARE: plain.erm_step(batch.images, batch.labels)}
     steps |= {name: our_step(name, sources, device) for name in STEPS}
     steps["plain mode-f, exact, 8 providers"] = plain.mode_f_step(batch.images, batch.labels)

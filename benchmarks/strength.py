@@ -15,9 +15,9 @@ from torch.nn import functional as F
 
 from modekit.cli.show import table
 from modekit.train import load_run
-from modekit.train.data.record import RunImages
 from modekit.train.engine.method import use_bfloat16
-from modekit.train.hardware import uses_bfloat16
+from modekit.train.hardware.devices import uses_bfloat16
+from modekit.train.runs.images import RunImages
 from modekit.train.styles.explorer import Explorer, SearchOptions
 from modekit.train.styles.fourier import FourierStyle
 

@@ -5,20 +5,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, BadParameter, Exit, Option
+from typer import Argument, BadParameter, Context, Exit, Option
 
 from modekit.cli.deploy import Device, is_onnx
 from modekit.cli.show import Json, percent, print_json, say, table
-from modekit.cli.training import MovedData
+from modekit.cli.training import MovedData, OwnMethod
 
 if TYPE_CHECKING:
     from modekit.theory import Diagnosis
     from modekit.theory.transport import SourceDistance
 
 _ALARM = 3
+_FOR_RUNS = (
+    *("data", "method", "samples", "network_samples"),
+    *("b0", "b1", "loss_cap", "diameter", "weight_lipschitz", "confidence"),
+)
 
 
 def bound(
+    context: Context,
     model: Annotated[
         Path | None, Argument(metavar="[RUN|MODEL.onnx]", help="[default: the newest run]")
     ] = None,
@@ -33,6 +38,7 @@ def bound(
     ] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a report.")] = None,
     data: MovedData = None,
+    method: OwnMethod = None,
     samples: Annotated[
         int | None, Option(help="Styles in a distance. [default: 300; MODE-A 128]")
     ] = None,
@@ -61,20 +67,21 @@ def bound(
 
         if target is None:
             raise BadParameter("an ONNX file needs a folder of images.", param_hint="--target")
+        _warn_of_flags_for_runs(context)
         predictor = Predictor(model, device=device)
         result = theory.diagnose(predictor, target, baseline=baseline, seed=seed)
     else:
         from modekit.theory import from_run
+        from modekit.train import load_run
 
         result = from_run.bound(
-            model,
+            load_run(model, device=device, method=method),
             target=target,
             baseline=baseline,
             data=data,
             samples=samples,
             network_samples=network_samples,
             constants=constants,
-            device=device,
             seed=seed,
         )
     if report:
@@ -84,6 +91,15 @@ def bound(
         say(f"\nWrote {report}")
     if fail_on and result.verdict in (fail_on, "far"):
         raise Exit(_ALARM)
+
+
+def _warn_of_flags_for_runs(context: Context) -> None:
+    from modekit.core.console import log
+
+    sources = {name: context.get_parameter_source(name) for name in _FOR_RUNS}
+    if given := [name for name, source in sources.items() if source and source.name != "DEFAULT"]:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
+        log.warning("Ignored, as Theorem 2's terms need a run and this is an ONNX file: %s", flags)
 
 
 def show_diagnosis(d: "Diagnosis") -> None:

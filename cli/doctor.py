@@ -16,7 +16,7 @@ def doctor(json: Json = False) -> None:
     findings = []
     # A broken install fails in any number of ways, and naming them is this command's job.
     try:
-        from modekit.train.hardware import torch_findings
+        from modekit.train.hardware.devices import torch_findings
 
         findings += torch_findings()
     except Exception as error:

@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from modekit.cli import options, show
-from modekit.cli.data import Data, GroupBy, Layout, Lists
+from modekit.cli.data import Data
 from modekit.cli.show import Json, print_json, say
 
 
+@options.takes_settings
 def sweep(
     data: Data,
     out: Annotated[Path, Option(metavar="DIR", help="New, or a sweep to go on with.")],
@@ -21,7 +22,6 @@ def sweep(
         str | None, Option("--targets", "--target", metavar="A,B", help="[default: each domain]")
     ] = None,
     seeds: Annotated[int | None, Option(metavar="N", help="How many. [default: 3]")] = None,
-    seed: Annotated[int | None, Option(help="The first of them. [default: 0]")] = None,
     draws: Annotated[
         int | None,
         Option(metavar="N", help="The defaults, and N - 1 random settings. [default: 1]"),
@@ -38,31 +38,13 @@ def sweep(
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Ray cluster.")] = None,
     cpus: Annotated[int | None, Option(metavar="N", help="Cores for each run.")] = None,
     gpus: Annotated[float, Option(metavar="X", help="With --ray: GPUs for each run.")] = 0,
-    sources: options.Sources = None,
-    backbone: options.Backbone = None,
-    pretrained: options.Pretrained = None,
-    weights: options.Weights = None,
-    size: options.Size = None,
-    fit: options.Fit = None,
-    epochs: options.Epochs = None,
-    steps: options.Steps = None,
-    batch_size: options.BatchSize = None,
-    lr: options.Rate = None,
-    select_by: options.SelectBy = None,
-    swad: options.Swad = None,
-    tensorboard: options.TensorBoard = None,
-    layout: Layout = None,
-    lists: Lists = None,
-    group_by: GroupBy = None,
+    *,
+    settings: options.SettingFlags,
     preset: options.Preset = None,
     config: options.Config = None,
-    assignments: options.Assignments = None,
-    device: options.Device = None,
-    init: options.Init = None,
     json: Json = False,
 ) -> None:
     """Train methods for each target and seed. Repeat the command to go on."""
-    settings = options.settings_from(locals())
     from modekit.train import sweep as sweeps
 
     result = sweeps.sweep(
@@ -76,7 +58,7 @@ def sweep(
         leave_one_out=leave_one_out,
         preset=preset,
         config=config,
-        settings=settings,
+        settings=settings.merged(),
         dry_run=dry_run,
         workers=workers,
         shard=shard,

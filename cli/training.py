@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from modekit.cli import options
-from modekit.cli.data import Data, GroupBy, Layout, Lists
+from modekit.cli.data import Data
 from modekit.cli.show import Json, percent, print_json, say, table
 
 if TYPE_CHECKING:
@@ -15,50 +15,35 @@ if TYPE_CHECKING:
 RunFolder = Annotated[
     Path | None, Argument(metavar="[RUN]", help="A run. [default: the newest under runs/]")
 ]
+OwnMethod = Annotated[
+    str | None, Option(metavar="FILE.py:Class", help="Your own, where the run needs its code.")
+]
 MovedData = Annotated[
     Path | None, Option("--data", metavar="DATA", help="The run's data set, if it has moved.")
 ]
 
 
+@options.takes_settings
 def train(
     data: Data,
     target: Annotated[
         str | None, Option(metavar="DOMAIN", help="Held out, and scored once at the end.")
     ] = None,
-    sources: options.Sources = None,
     method: Annotated[
         str | None,
         Option(metavar="NAME", help="See 'modekit methods'; or FILE.py:Class. [default: mode-f]"),
     ] = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="[default: under runs/]")] = None,
-    backbone: options.Backbone = None,
-    pretrained: options.Pretrained = None,
-    weights: options.Weights = None,
-    size: options.Size = None,
-    fit: options.Fit = None,
-    epochs: options.Epochs = None,
-    steps: options.Steps = None,
-    batch_size: options.BatchSize = None,
-    lr: options.Rate = None,
-    seed: Annotated[int | None, Option(help="[default: 0]")] = None,
-    select_by: options.SelectBy = None,
-    swad: options.Swad = None,
-    tensorboard: options.TensorBoard = None,
-    layout: Layout = None,
-    lists: Lists = None,
-    group_by: GroupBy = None,
+    *,
+    settings: options.SettingFlags,
     preset: options.Preset = None,
     config: options.Config = None,
-    assignments: options.Assignments = None,
-    device: options.Device = None,
-    init: options.Init = None,
     resume: Annotated[bool, Option("--resume", help="Go on with a run that stopped.")] = False,
     json: Json = False,
 ) -> None:
     """Train a classifier on labelled domains."""
-    settings = options.settings_from(locals())
     from modekit import train as training
-    from modekit.train import distributed
+    from modekit.train.hardware import distributed
 
     result = training.train(
         data,
@@ -67,10 +52,10 @@ def train(
         out=out,
         preset=preset,
         config=config,
-        settings=settings,
+        settings=settings.merged(),
         resume=resume,
     )
-    if distributed.leads():
+    if distributed.is_main_process():
         print_json(result) if json else _show(result)
 
 
@@ -95,13 +80,15 @@ def explore(
         Literal["fast", "exact", "random"] | None, Option(help="[default: the run's own]")
     ] = None,
     data: MovedData = None,
+    method: OwnMethod = None,
     seed: Annotated[int, Option(min=0)] = 0,
     json: Json = False,
 ) -> None:
     """Draw images along MODE's search, with alpha and the loss."""
     from modekit import train as training
 
-    result = training.explore(run, out=out, images=images, search=search, data=data, seed=seed)
+    model = training.load_run(run, method=method)
+    result = training.explore(model, out=out, images=images, search=search, data=data, seed=seed)
     if json:
         return print_json(result)
     say(f"Mean loss: {result.clean_loss:.3f} clean, {result.explored_loss:.3f} explored")

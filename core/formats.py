@@ -6,7 +6,7 @@ Each kind has its own, so a file whose format has not changed still opens in an 
 from modekit.core.errors import InputError
 
 CARD_FORMAT = 1
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 SWEEP_FORMAT = 1
 
 

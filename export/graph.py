@@ -12,7 +12,7 @@ from onnxscript import ir
 from torch import Tensor, nn
 
 from modekit.core.errors import InputError, ModekitError
-from modekit.train.load import TrainedModel
+from modekit.train.runs.load import TrainedModel
 
 _OPSET = 20
 _MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph and the card

@@ -17,9 +17,9 @@ from modekit.core.scores import Integers
 from modekit.export.graph import trace
 from modekit.export.precision import to_float16, to_int8
 from modekit.export.verify import compare, drawn_images
-from modekit.train.data.record import RunImages
 from modekit.train.engine.method import Method
-from modekit.train.load import load_run
+from modekit.train.runs.images import RunImages
+from modekit.train.runs.load import load_run
 
 Precision = Literal["fp32", "fp16", "int8"]
 

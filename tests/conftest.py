@@ -16,9 +16,8 @@ from modekit.cli import main
 from modekit.core.data.shapes import draw_shapes
 from modekit.export import export
 from modekit.train import Batch, Setup, Updater, train
-from modekit.train.configure import resolve
 from modekit.train.engine.method import updater_for
-from modekit.train.methods import find_method
+from modekit.train.methods.registry import find_method, resolve
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -21,20 +21,20 @@ SHRINK = {"train": SMALL, "sweep": f"{SMALL} --targets fog --seeds 1 --workers 2
 
 @pytest.fixture
 def blocks(repository):
-    """A page's blocks in one language, from a heading on."""
+    """A page's blocks of code in one language that hold some text."""
 
-    def find(page, heading, language):
-        section = (repository / "docs" / page).read_text().split(f"# {heading}\n")[1]
-        return re.findall(rf"```{language}\n(.*?)```", section, re.DOTALL)
+    def find(page, language, holding=""):
+        found = re.findall(rf"```{language}\n(.*?)```", (repository / page).read_text(), re.DOTALL)
+        return [block for block in found if holding in block]
 
     return find
 
 
 @pytest.fixture
 def example(blocks):
-    def run(page, heading):
+    def run(page, holding):
         names = {}
-        exec(blocks(page, heading, "python")[0], names)
+        exec(blocks(page, "python", holding)[0], names)
         return names
 
     return run
@@ -57,14 +57,14 @@ def shell(cli, shapes):
 
 
 def test_from_a_folder_to_a_deployed_model(blocks, shell):
-    shell(blocks("../README.md", "From a folder to a deployed model", "sh")[0])
+    shell(blocks("README.md", "sh", "modekit predict")[0])
     assert len(Path("predictions.csv").read_text().splitlines()) == 161
     assert "Theorem 2" in Path("report.html").read_text()
 
 
 @pytest.mark.slow
 def test_from_five_sites_to_a_sixth(blocks, shell):
-    steps = blocks("new-site.md", "From five labelled sites to a sixth", "sh")
+    steps = blocks("docs/new-site.md", "sh")
     _, table, *_ = map(shell, steps)
     assert "vs erm" in table and "*" not in table
     assert len(Predictor("model.onnx").card.sources) == 4
@@ -72,8 +72,8 @@ def test_from_five_sites_to_a_sixth(blocks, shell):
 
 @pytest.mark.slow
 def test_sweeps_with_variants(blocks, shell):
-    main, ablation, protocol = blocks("sweeps.md", "Sweeps and several machines", "sh")
-    Path("ablation.toml").write_text(blocks("sweeps.md", "Variants", "toml")[0])
+    main, ablation, protocol = blocks("docs/sweeps.md", "sh")
+    Path("ablation.toml").write_text(blocks("docs/sweeps.md", "toml", "[variants.")[0])
     shell(main)
     rows = [line.split()[1] for line in shell(ablation).splitlines()[4:]]
     assert rows == ["erm", "mode-f", "ccfp", "erm-swad", "random"]
@@ -82,10 +82,10 @@ def test_sweeps_with_variants(blocks, shell):
 
 @pytest.mark.slow
 def test_a_method_of_ones_own(blocks, shell):
-    code = blocks("methods.md", "A method of your own", "python")[0]
+    code = blocks("docs/methods.md", "python", "class Agree")[0]
     assert len(code.splitlines()) <= 30
     Path("agree.py").write_text(code)
-    assert "2 are finished" in shell(blocks("methods.md", "A method of your own", "sh")[0])
+    assert "2 are finished" in shell(blocks("docs/methods.md", "sh", "agree.py")[0])
     last = json.loads((load_run().run / "metrics.jsonl").read_text())
     assert last["gap"] > 0
     assert last["loss"] == pytest.approx(last["risk"] + 2 * last["gap"])
@@ -97,18 +97,18 @@ def test_plain_onnx_runtime(example, onnx_file, shapes):
     exif[0x0112] = 6
     Image.open(shapes / "paint/disc/0000.png").resize((900, 600)).save("photo.jpg", exif=exif)
     [expected] = Predictor("model.onnx", device="cpu").predict("photo.jpg")
-    names = example("deployment.md", "From plain ONNX Runtime")
+    names = example("docs/deployment.md", "InferenceSession")
     np.testing.assert_allclose(names["probabilities"], expected.probabilities, atol=1e-6)
 
 
 def test_the_chain_from_python(example, shapes):
     shutil.copytree(shapes, "modekit-demo/data")
-    assert example("python.md", "The chain")["diagnosis"].bound > 0
+    assert example("docs/python.md", "Predictor(")["diagnosis"].bound > 0
 
 
 def test_a_mechanism_of_ones_own(example, shapes):
     shutil.copytree(shapes, "modekit-demo/data")
-    names = example("python.md", "A style mechanism of your own")
+    names = example("docs/python.md", "(StyleMechanism)")
     assert names["diagnosis"].style == "ColourStyle"
     assert load_run(names["result"].run).card.method == "mode-f"
     with pytest.raises(InputError, match="mechanism ColourStyle"):
@@ -116,7 +116,7 @@ def test_a_mechanism_of_ones_own(example, shapes):
 
 
 def test_the_mathematics_on_arrays(example):
-    assert example("python.md", "The mathematics on arrays")["nearest"].distance < 3
+    assert example("docs/python.md", "nearest_mixture(")["nearest"].distance < 3
 
 
 @pytest.fixture
@@ -124,9 +124,13 @@ def answers(repository):
     return runpy.run_path(str(repository / "results/answers.py"))
 
 
-def test_the_table_of_answers_is_what_the_records_give(answers, repository):
-    table = "\n".join(answers["lines"]())
-    assert f"\n\n{table}\n\n" in (repository / "docs/results.md").read_text()
+def test_the_published_comparisons_are_what_the_records_give(answers, repository):
+    def figures(lines):
+        rows = (re.search(r"\| `[^`]+` \| `[^`]+` \| \d+ \|.*", line) for line in lines)
+        return {row[0] for row in rows if row}
+
+    published = figures((repository / "docs/results.md").read_text().splitlines())
+    assert published and published == figures(answers["lines"]())
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ from modekit.theory.diagnosis.assess import assess_site
 from modekit.theory.diagnosis.site import Site, open_site
 from modekit.theory.results import Diagnosis
 from modekit.theory.transport import MAX_POINTS
-from modekit.train.data.record import RunImages
-from modekit.train.load import TrainedModel, load_run
-from modekit.train.plan import index_for
+from modekit.train.fit.domains import index_for
+from modekit.train.runs.images import RunImages
+from modekit.train.runs.load import TrainedModel, load_run
 
 __all__ = ["bound"]
 
@@ -56,7 +56,6 @@ def bound(
     model = run if isinstance(run, TrainedModel) else load_run(run, device=device)
     images = RunImages(model.run, model.card.frame, data).required()
     site = _find_site(model, images, target, seed)
-    model.explorer()  # refuses a run that lacks its mechanism, before any work
     found = assess_site(model, site, baseline, seed)
     terms, explored = measure_bound(
         model, images, site.paths, samples, network_samples, constants or Constants(), seed

@@ -97,7 +97,12 @@ def transport_cost(cost: Matrix) -> float:
 
 
 def wasserstein(a: ArrayLike, b: ArrayLike) -> float:
-    """W1(a, b) = min over couplings of E|a - b|, for two samples `[points, dimensions]`."""
+    """W1(a, b) = min over couplings of E|a - b|, for two samples `[points, dimensions]`.
+
+    Raises:
+        InputError: A sample is empty, not finite or over 5,000 points, or the dimensions differ.
+        ModekitError: The solver did not converge.
+    """
     return transport_cost(costs(a, b))
 
 
@@ -122,7 +127,19 @@ def distance(
 ) -> Distance:
     """W from a target to a source, with the floors and an interval. Shuffle both beforehand.
 
-    `size` is by default half of the smaller sample. `target_floor` spares computing it again.
+    Args:
+        target: A sample `[points, dimensions]`.
+        source: Another, with the same dimensions.
+        size: The points on each side. By default half of the smaller sample.
+        target_floor: The target's floor at that size, which spares computing it again.
+        draws: How often each floor and the interval are sampled.
+        seed: Decides those draws.
+
+    Returns:
+        The distance, both floors, the excess over them, and an interval.
+
+    Raises:
+        InputError: As in `wasserstein`, or a sample has fewer than twice `size` points.
     """
     cost = costs(target, source)
     size = min(cost.shape) // 2 if size is None else size

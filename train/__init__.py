@@ -1,15 +1,15 @@
 """Labelled domains in, a run out."""
 
-from modekit.train.data.batches import Batch
+from modekit.train.config.settings import Options
+from modekit.train.data.examples import Batch
 from modekit.train.data.mnist import make_mnist
 from modekit.train.engine.method import Method, Setup
 from modekit.train.engine.update import Trained, Updater
-from modekit.train.finish import TrainResult
-from modekit.train.fit import train
-from modekit.train.load import TrainedModel, load_run
-from modekit.train.methods import MethodInfo, list_methods
-from modekit.train.settings import Options
-from modekit.train.sheet import ExploreResult, explore
+from modekit.train.fit.arguments import train
+from modekit.train.fit.result import TrainResult
+from modekit.train.methods.registry import MethodInfo, list_methods
+from modekit.train.runs.load import TrainedModel, load_run
+from modekit.train.search_picture import ExploreResult, explore
 from modekit.train.styles.explorer import Explorer, SearchOptions
 from modekit.train.styles.fourier import FourierStyle
 from modekit.train.styles.mechanism import StyleMechanism

@@ -132,3 +132,15 @@ def test_a_mixture_names_each_source_once():
     slots = ("own", "chalk", "paint", "chalk", "paint")
     described = describe_mixture((0.001, 0.5, 0.2, 0.299, 0), slots)
     assert described == "0.80 chalk (2 images) + 0.20 paint"
+
+
+def test_flags_that_an_onnx_file_cannot_use_are_named(cli, onnx_file, shapes):
+    command = ["bound", onnx_file, "--target", shapes / "fog"]
+    warned = cli(*command, "--samples", 20, "--data", shapes, "--b0", 1, "--seed", 1).err
+    assert "--data, --samples, --b0\n" in warned and "Ignored" not in cli(*command).err
+
+
+def test_a_later_length_replaces_an_earlier_one(cli, few_shapes):
+    command = ["train", few_shapes, *TINY, "--batch-size", 32, "--method", "erm", "--json"]
+    assert cli(*command, "--set", "epochs=1").json["steps"] == 2
+    assert "not both" in cli(*command, "--epochs", 1).err

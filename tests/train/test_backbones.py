@@ -63,8 +63,8 @@ def test_the_backbones_own_rate(settings, rate, build):
         ("mlp-20", 14, []),
     ],
 )
-def test_sites_of_other_families(name, size, channels, build):
+def test_insertion_points_of_other_families(name, size, channels, build):
     method, _, batch = build("erm", name, size)
-    sites = list(method.classifier.sites.values())
-    assert [site.channels for site in sites] == channels
-    assert [maps.shape[1] for maps in method.classifier.maps(batch.images, sites)] == channels
+    points = list(method.classifier.insertion_points.values())
+    assert [point.channels for point in points] == channels
+    assert [maps.shape[1] for maps in method.classifier.maps(batch.images, points)] == channels

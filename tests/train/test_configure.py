@@ -4,8 +4,9 @@ import pytest
 
 from modekit.core import InputError
 from modekit.core.console import log
-from modekit.train.configure import gather, presets, resolve
+from modekit.train.config.layers import gather, presets
 from modekit.train.data.batches import batch_size
+from modekit.train.methods.registry import resolve
 
 
 def test_later_wins():

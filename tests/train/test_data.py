@@ -15,11 +15,11 @@ from modekit.core import Frame, InputError, load_image
 from modekit.core.data.dataset import DomainDataset, Entry, Split
 from modekit.core.data.index import index_dataset
 from modekit.train import make_mnist
+from modekit.train.config.settings import AugmentSettings
 from modekit.train.data import cache
 from modekit.train.data.augment import augment
 from modekit.train.data.sampler import Sampler
 from modekit.train.data.split import choose_validation
-from modekit.train.settings import AugmentSettings
 
 FRAME = Frame((8, 8))
 

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 
 from modekit.train import train
-from modekit.train.methods import METHODS
+from modekit.train.methods.registry import METHODS
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs lo")]
 
@@ -37,9 +37,10 @@ torch.distributed.init_process_group("gloo")
 original = Loop.train
 
 def train_and_show(self):
-    original(self)
-    state = {key: value.contiguous() for key, value in self.method.state_dict().items()}
-    save_file(state, f"{self.run.path}.{os.environ['RANK']}")
+    progress = original(self)
+    state = {key: value.contiguous() for key, value in self._method.state_dict().items()}
+    save_file(state, f"{self._run.path}.{os.environ['RANK']}")
+    return progress
 
 Loop.train = train_and_show
 for name, settings in json.loads(sys.argv[2]).items():
@@ -49,7 +50,7 @@ torch.distributed.destroy_process_group()
 STOPPING = """
 import os, signal
 from pathlib import Path
-from modekit.train.methods.mode_f import ModeF
+from modekit.train.methods.mode.mode_f import ModeF
 
 class Stopping(ModeF):
     def loss(self, batch):

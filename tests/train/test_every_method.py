@@ -8,7 +8,7 @@ from modekit.export import export
 from modekit.infer import Predictor
 from modekit.theory.from_run import bound
 from modekit.train import load_run, train
-from modekit.train.methods import METHODS
+from modekit.train.methods.registry import METHODS
 
 COMMON = {"model.pretrained": False, "model.dropout": 0.2, "evaluate_every": 2, "swad.window": 2}
 EXTRA = {
@@ -56,7 +56,7 @@ def test_one_domain_is_refused_before_training(name, quick):
 
 
 @pytest.mark.parametrize("name", ["ccfp", "mixstyle", "dsu", "padain", "cnsn"])
-def test_a_backbone_without_sites_is_refused_before_training(name, quick):
+def test_a_backbone_without_insertion_points_is_refused_before_training(name, quick):
     with pytest.raises(InputError, match="convolutional feature maps"):
         quick(method=name, backbone="test_vit", size=32, out="run", settings=COMMON)
     assert not Path("run").exists()

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from modekit.core import InputError, ModekitError, evaluate
 from modekit.train import explore, load_run
-from modekit.train.engine import loop
+from modekit.train.engine.validation import Validation
 from modekit.train.methods.erm import ERM
 
 
@@ -30,7 +30,7 @@ def test_a_run_learns_and_holds_what_it_should(good_run, shapes):
     assert names <= {path.name for path in good_run.run.iterdir()}
     assert not (good_run.run / "state.safetensors").exists()
     manifest = read(good_run, "run.json")
-    assert (manifest["format"], manifest["settings"]["size"]) == (1, [32, 32])
+    assert (manifest["format"], manifest["settings"]["size"]) == (2, [32, 32])
 
 
 def test_the_targets_images_cannot_reach_the_weights(quick, few_shapes, put):
@@ -54,7 +54,7 @@ def test_the_checkpoint_is_chosen_as_asked(select_by, kept, quick, monkeypatch):
     rows = iter([{f"validation_{n}": float(n == best) for n in names} for best in names])
     settings = {"optimizer.schedule": "constant", "evaluate_every": 1}
     shorter = quick(method="erm", steps=kept, select_by="last", settings=settings)
-    monkeypatch.setattr(loop, "validation_scores", lambda *_: next(rows))
+    monkeypatch.setattr(Validation, "evaluate", lambda *_: next(rows))
     result = quick(method="erm", steps=4, select_by=select_by, settings=settings)
     assert result.kept_step == kept and weights(result) == weights(shorter)
 

@@ -6,14 +6,14 @@ from torch import nn
 from torch.nn import functional as F
 
 from modekit.train import StyleMechanism
-from modekit.train.configure import resolve
-from modekit.train.data.batches import Batch
+from modekit.train.config.settings import OptimizerSettings
+from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Setup
-from modekit.train.engine.update import rate_factor
+from modekit.train.engine.update import lr_factor
 from modekit.train.engine.validation import fit_temperature
-from modekit.train.methods.mode import shares
-from modekit.train.methods.mode_f import ModeF
-from modekit.train.settings import OptimizerSettings
+from modekit.train.methods.mode.mode_f import ModeF
+from modekit.train.methods.mode.objective import shares
+from modekit.train.methods.registry import resolve
 
 
 class Negative(StyleMechanism):
@@ -77,7 +77,7 @@ def test_learned_weights_follow_group_dro():
 )
 def test_schedules(settings, rates):
     optimizer = OptimizerSettings(lr=1, **settings)
-    assert {step: rate_factor(optimizer, step, 100, 10) for step in rates} == pytest.approx(rates)
+    assert {step: lr_factor(optimizer, step, 100, 10) for step in rates} == pytest.approx(rates)
 
 
 def test_the_temperature_undoes_overconfidence():

@@ -7,12 +7,12 @@ import torch
 from torch.nn import functional as F
 
 from modekit.core import InputError
-from modekit.train.methods.ccfp import LearnedPerturbation, gram
-from modekit.train.methods.cnsn import CrossNorm, SelfNorm
-from modekit.train.methods.dsu import UncertainStatistics
-from modekit.train.methods.mixstyle import MixStatistics
-from modekit.train.methods.padain import PermuteStatistics
-from modekit.train.models.frozen import frozen
+from modekit.train.methods.augmentation.ccfp import LearnedPerturbation, gram
+from modekit.train.methods.augmentation.cnsn import CrossNorm, SelfNorm
+from modekit.train.methods.augmentation.dsu import UncertainStatistics
+from modekit.train.methods.augmentation.mixstyle import MixStatistics
+from modekit.train.methods.augmentation.padain import PermuteStatistics
+from modekit.train.models.folding import folded_for_eval
 
 
 @pytest.fixture
@@ -65,17 +65,17 @@ def test_ccfps_second_update_moves_the_modules_alone_and_raises_the_distance(bac
     assert not any("running" in key for key in first)
 
 
-def test_ccfps_sites_are_the_supplements(build):
-    def sites(backbone, **options):
+def test_ccfps_insertion_points_are_the_supplements(build):
+    def points(backbone, **options):
         method = build("ccfp", backbone, **options)[0]
-        return [(site.path, site.channels) for site in method.sites]
+        return [(point.path, point.channels) for point in method.points]
 
     table_3 = [("conv1", 64), ("maxpool", 64), ("layer1", 256), ("layer2", 512), ("layer3", 1024)]
-    assert sites("resnet50") == table_3
-    assert sites("mnist-convnet") == [("0", 64), ("1", 128), ("2", 128)]
-    assert sites("resnet18", modules=2) == table_3[:2]
-    with pytest.raises(InputError, match="modules=4: mnist-convnet has 3 sites"):
-        sites("mnist-convnet", modules=4)
+    assert points("resnet50") == table_3
+    assert points("mnist-convnet") == [("0", 64), ("1", 128), ("2", 128)]
+    assert points("resnet18", modules=2) == table_3[:2]
+    with pytest.raises(InputError, match="modules=4: mnist-convnet has 3 insertion points"):
+        points("mnist-convnet", modules=4)
 
 
 def test_folding_batch_norms_keeps_the_modules(build):
@@ -84,7 +84,7 @@ def test_folding_batch_norms_keeps_the_modules(build):
     without = network(batch.images)
     torch.nn.init.normal_(network.inserted[0].gamma)
     expected = network(batch.images)
-    with frozen(network):
+    with folded_for_eval(network):
         torch.testing.assert_close(network(batch.images), expected, atol=1e-4, rtol=1e-4)
     assert not torch.allclose(expected, without, atol=1e-3)
 

@@ -13,9 +13,9 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from modekit.train import Batch
-from modekit.train.methods.cirl import factorisation_loss
-from modekit.train.methods.coral import misalignment
-from modekit.train.methods.mixup import partners
+from modekit.train.methods.alignment.coral import misalignment
+from modekit.train.methods.augmentation.cirl import factorisation_loss
+from modekit.train.methods.augmentation.mixup import partners
 from modekit.train.methods.shared.domains import Groups
 
 

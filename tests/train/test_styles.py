@@ -8,10 +8,10 @@ from torch.nn import functional as F
 
 from modekit.core import InputError
 from modekit.core.signature import signatures
+from modekit.train.config.settings import ModelSettings
 from modekit.train.data.augment import to_float
 from modekit.train.models.classifier import build_classifier
-from modekit.train.models.frozen import frozen
-from modekit.train.settings import ModelSettings
+from modekit.train.models.folding import folded_for_eval
 from modekit.train.styles.adain import AdaINStyle, moments
 from modekit.train.styles.autoencoders import ResNetEncoder, VGGEncoder, light_decoder, vgg_decoder
 from modekit.train.styles.explorer import Explorer, SearchOptions
@@ -170,7 +170,7 @@ def test_where_providers_come_from():
 def test_folding_changes_no_answer(name):
     classifier, images = network(name).eval(), pictures()
     expected = classifier(images)
-    with frozen(classifier):
+    with folded_for_eval(classifier):
         assert not any(isinstance(module, nn.BatchNorm2d) for module in classifier.modules())
         torch.testing.assert_close(classifier(images), expected, rtol=1e-3, atol=1e-4)
 

@@ -5,9 +5,9 @@ import torch
 from safetensors.torch import load_file
 
 from modekit.train import Updater
-from modekit.train.engine import loop
+from modekit.train.config.settings import SwadSettings
 from modekit.train.engine.swad import Swad, Valley, find_valley
-from modekit.train.settings import SwadSettings
+from modekit.train.engine.validation import Validation
 
 
 @pytest.mark.parametrize(
@@ -59,9 +59,9 @@ def test_batch_norms_are_measured_anew_unless_frozen(freeze, build):
 
 
 def test_a_run_keeps_the_mean_and_stops_past_the_valley(quick, monkeypatch):
-    losses, scores = iter([9, 1, 1, 1, 5, 5]), loop.validation_scores
+    losses, scores = iter([9, 1, 1, 1, 5, 5, 1]), Validation.evaluate
     monkeypatch.setattr(
-        loop, "validation_scores", lambda *given: scores(*given) | {"validation_loss": next(losses)}
+        Validation, "evaluate", lambda *given: scores(*given) | {"validation_loss": next(losses)}
     )
     biases, update = [], Updater.__call__
 

@@ -18,9 +18,10 @@ from modekit.theory.bound.results import Bound
 from modekit.theory.bound.terms import Recipe, Restyled, StyleSpace, bound_terms
 from modekit.theory.bound.theorem import Constants
 from modekit.train.data.augment import to_pixels
-from modekit.train.data.record import RunImages
-from modekit.train.load import TrainedModel
-from modekit.train.models.frozen import frozen
+from modekit.train.hardware.seeds import forked_rng
+from modekit.train.models.folding import folded_for_eval
+from modekit.train.runs.images import RunImages
+from modekit.train.runs.load import TrainedModel
 from modekit.train.styles.fourier import FourierStyle
 
 _BATCH = 16
@@ -38,7 +39,7 @@ def measure_bound(
 ) -> tuple[Bound, Floats | None]:
     """The terms, and for a run with a search the signatures of the images that it picks."""
     gatherer = _Gatherer(model, images, seed)
-    with torch.random.fork_rng(range(torch.cuda.device_count())), torch.no_grad():
+    with forked_rng(), torch.no_grad():
         torch.manual_seed(seed)
         space = gatherer.style_space(target, samples)
         restyled, explored = gatherer.restyle(space, network_samples)
@@ -56,7 +57,7 @@ class _Gatherer:
         )
         self.recipe = Recipe(
             style=type(self.mechanism).__name__,
-            beta=model.method.options.beta if explorer else 0.0,
+            beta=model.method.explored_weight() if explorer else 0.0,
             gamma=explorer.options.gamma if explorer else 1.0,
             providers=explorer.providers if explorer else len(card.sources),
             sources=card.sources,
@@ -121,7 +122,7 @@ class _Gatherer:
     ) -> None:
         own, content = self.mechanism.split(images)
         others = {name: torch.from_numpy(style).to(own) for name, style in styles.items()}
-        with frozen(self.model.method.classifier):
+        with folded_for_eval(self.model.method.classifier):
             clean = F.cross_entropy(self.model.logits(images), labels, reduction="none")
             restyled.losses["clean"] += clean.tolist()
             for name, style in {"own": own, **others}.items():

@@ -92,7 +92,17 @@ class Omega:
 def nearest_mixture(target: ArrayLike, slots: Sequence[ArrayLike], gamma: float = 1) -> Mixture:
     """min over alpha of W(target, gamma * sum_k alpha_k slots[k] + (1 - gamma) * slots[0]).
 
-    Each slot is an independent sample `[points, dimensions]`, and they mix row by row (Eq. 3).
     The descent starts from each vertex and from the centre. Any alpha keeps the bound valid.
+
+    Args:
+        target: A sample `[points, dimensions]`.
+        slots: Independent samples of one shape, which mix row by row (Eq. 3 of Dai et al.).
+        gamma: How much of the first slot may be replaced.
+
+    Returns:
+        The least distance found, and its alpha.
+
+    Raises:
+        InputError: The shapes differ, or gamma is not between 0 and 1.
     """
     return Omega(target, slots).nearest(gamma)

@@ -78,6 +78,16 @@ def epsilon(
 
     With C = sqrt(M diam(W) L d') and D = 2 M sqrt(2t), it is
     (1 - beta) (b0 C + D) sum_l lambda_l / sqrt(n_l) + beta (b1 C + D) / sqrt(sum_l n_l).
+
+    Args:
+        sizes: n, the training images of each source.
+        weights: lambda, which sums to 1.
+        beta: The weight of the explored images.
+        parameters: d', the number of the network's weights.
+        constants: What is assumed. The defaults are placeholders.
+
+    Returns:
+        The four parts, and their `total`.
     """
     given = constants or Constants()
     clean = (1 - beta) * float(np.dot(weights, 1 / np.sqrt(sizes)))
@@ -93,7 +103,16 @@ def epsilon(
 
 
 def lipschitz(loss_changes: ArrayLike, costs: ArrayLike, gradient_norms: ArrayLike) -> Lipschitz:
-    """The largest |change of loss| / c over pairs of styles, and the largest gradient norm."""
+    """The largest |change of loss| / c over pairs of styles, and the largest gradient norm.
+
+    Args:
+        loss_changes: How an image's loss changed, for each pair of styles.
+        costs: c, the distance within each of those pairs.
+        gradient_norms: The norms of the loss's gradient in the style.
+
+    Returns:
+        Both estimates of L_c, and the `largest`.
+    """
     changes, lengths = np.abs(np.ravel(loss_changes)), np.ravel(costs)
     apart = lengths > _SAME_STYLE * lengths.mean()
     secant = np.max(changes[apart] / lengths[apart], initial=0)
@@ -110,7 +129,23 @@ def risk_bound(
     weights: ArrayLike,
     min_distance: float,
 ) -> RiskBound:
-    """Eq. 52: R_t <= R + (1 - beta) L_c sum_l lambda_l W(S_t, S_l) + beta L_c min W(S_t, S_a)."""
+    """Eq. 52: R_t <= R + (1 - beta) L_c sum_l lambda_l W(S_t, S_l) + beta L_c min W(S_t, S_a).
+
+    Args:
+        clean_risk: The loss on the sources' own images.
+        explored_risk: That on the explored images. R is their mean, weighted by beta.
+        beta: The weight of the explored images.
+        lipschitz: L_c, the loss's slope in the style.
+        distances: W from the target to each source.
+        weights: lambda, which sums to 1.
+        min_distance: W from the target to the nearest mixture.
+
+    Returns:
+        The three terms, and their `total`.
+
+    Raises:
+        InputError: beta is not between 0 and 1.
+    """
     if not 0 <= beta <= 1:
         raise InputError(f"beta must lie between 0 and 1, not {beta}.")
     risk = (1 - beta) * clean_risk + beta * explored_risk

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from modekit.core.images import Pixels
-from modekit.train.settings import AugmentSettings
+from modekit.train.config.settings import AugmentSettings
 
 
 def to_float(pixels: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ def augment(images: Tensor, settings: AugmentSettings, part: int = 0, parts: int
         factors = [uniform(1 - settings.jitter, 1 + settings.jitter) for _ in range(3)]
         images = _jitter(images, *factors)
     if settings.hue:
-        images = _turn_hue(images, uniform(-settings.hue, settings.hue))
+        images = _jitter_hue(images, uniform(-settings.hue, settings.hue))
     if settings.grey:
         images = torch.where(uniform(0, 1) < settings.grey, _grey(images), images)
     return images
@@ -64,7 +64,7 @@ def _jitter(images: Tensor, brightness: Tensor, contrast: Tensor, saturation: Te
     return _grey(images).lerp(images, saturation).clamp_(0, 1)
 
 
-def _turn_hue(images: Tensor, turns: Tensor) -> Tensor:
+def _jitter_hue(images: Tensor, turns: Tensor) -> Tensor:
     """Rotate the colours about the grey axis (Rodrigues' formula)."""
     angle = 2 * math.pi * turns
     grey = images.mean(1, keepdim=True)

@@ -1,36 +1,19 @@
-"""Training batches, on the device."""
+"""Training batches: sampled, put on the device, and augmented."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from modekit.core.errors import InputError
-from modekit.core.scores import Integers
-from modekit.train import distributed
-from modekit.train.data.augment import augment, to_float
+from modekit.train.config.settings import Settings
+from modekit.train.data.augment import augment
+from modekit.train.data.examples import Batch, Examples, Loader
 from modekit.train.data.sampler import Sampler
-from modekit.train.data.sources import Sources
-from modekit.train.settings import Settings
-
-_SHARE_OF_GPU_MEMORY = 0.25
-_UPLOAD_ROWS = 512
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Augmented images `[n, 3, height, width]` in [0, 1], in shuffled order.
-
-    `step` and `epoch` count from 0.
-    """
-
-    images: Tensor
-    labels: Tensor
-    domains: Tensor
-    step: int = 0
-    epoch: int = 0
+from modekit.train.hardware import distributed
 
 
 def batch_size(settings: Settings, domains: int, images: int) -> int:
@@ -38,7 +21,7 @@ def batch_size(settings: Settings, domains: int, images: int) -> int:
     wanted = (
         settings.batch_per_domain * domains if settings.batch_per_domain else settings.batch_size
     )
-    size, processes = min(wanted, images), distributed.size()
+    size, processes = min(wanted, images), distributed.world_size()
     if size % processes or size < 2 * processes:
         raise InputError(
             f"{processes} processes cannot share a batch of {size} images in equal parts of two "
@@ -48,50 +31,28 @@ def batch_size(settings: Settings, domains: int, images: int) -> int:
 
 
 class Batches:
-    """This process's part of each batch. A GPU holds all training images where they fit."""
+    """This process's part of each step's batch."""
 
-    def __init__(self, sources: Sources, settings: Settings, device: torch.device) -> None:
-        self._sources, self._augment, self._device = sources, settings.augment, device
-        rows = sources.training
-        labels, domains = sources.dataset.labels[rows], sources.dataset.domains[rows]
-        size = batch_size(settings, len(sources.dataset.domain_names), len(rows))
-        self.size = size // distributed.size()
+    def __init__(self, examples: Examples, settings: Settings, device: torch.device) -> None:
+        self._loader, self._augment = Loader(examples, device, resident=True), settings.augment
+        labels, domains = examples.labels, examples.domains
+        size = batch_size(settings, len(np.unique(domains)), len(examples))
+        self.size = size // distributed.world_size()
         self.sampler = Sampler(labels, domains, settings.data.balance, size, settings.seed)
-        self.steps_per_epoch = math.ceil(len(rows) / size)
-        self._labels, self._domains = self._upload(labels), self._upload(domains)
-        self._resident = self._hold_on_device()
+        self.steps_per_epoch = math.ceil(len(examples) / size)
 
     def __getitem__(self, step: int) -> Batch:
-        part, parts = distributed.rank(), distributed.size()
-        rows = np.split(self.sampler.rows(step), parts)[part]
-        index, epoch = self._upload(rows), step // self.steps_per_epoch
-        images = augment(self._images(rows), self._augment, part, parts)
-        return Batch(images, self._labels[index], self._domains[index], step, epoch)
+        part, parts = distributed.rank(), distributed.world_size()
+        batch = self._loader.batch(np.split(self.sampler.rows(step), parts)[part])
+        if batch.images.ndim == 4:  # features cannot be cropped or tinted
+            batch = replace(batch, images=augment(batch.images, self._augment, part, parts))
+        return replace(batch, step=step, epoch=step // self.steps_per_epoch)
 
     def sample(self, count: int) -> Tensor:
         """Random training images, not augmented."""
-        return self._images(torch.randint(len(self._labels), (count,)).numpy())
+        positions = torch.randint(len(self._loader.examples), (count,))
+        return self._loader.batch(positions.numpy()).images
 
-    def _images(self, rows: Integers) -> Tensor:
-        if self._resident is not None:
-            return to_float(self._resident[self._upload(rows)])
-        return to_float(self._upload(self._sources.pixels(self._sources.training[rows])))
-
-    def _upload(self, array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(array)
-        if self._device.type == "cuda":  # from pinned memory, the copy does not make the host wait
-            return tensor.pin_memory().to(self._device, non_blocking=True)
-        return tensor
-
-    def _hold_on_device(self) -> Tensor | None:
-        rows = self._sources.training
-        shape = (len(rows), *self._sources.frame.size, 3)
-        if self._device.type != "cuda":
-            return None
-        if math.prod(shape) > _SHARE_OF_GPU_MEMORY * torch.cuda.mem_get_info(self._device)[0]:
-            return None
-        held = torch.empty(shape, dtype=torch.uint8, device=self._device)
-        for start in range(0, len(rows), _UPLOAD_ROWS):
-            part = slice(start, start + _UPLOAD_ROWS)
-            held[part] = torch.from_numpy(self._sources.pixels(rows[part]))
-        return held
+    def in_order(self) -> Iterator[Batch]:
+        """All training images, not augmented. Every process sees all of them."""
+        return self._loader.in_order(self.size)

@@ -30,7 +30,20 @@ def make_mnist(
     mnist: StrPath | None = None,
     seed: int = 0,
 ) -> Path:
-    """Write the data set to `out`, from the idx files under `mnist`, or from a download."""
+    """Write Colored MNIST or Rotated MNIST as `<domain>/<class>/` folders.
+
+    Args:
+        name: The data set.
+        out: A new or empty folder.
+        mnist: A folder with MNIST's four idx files. Without it they are downloaded.
+        seed: Decides which domain an image goes to, and the noise.
+
+    Returns:
+        The absolute path of `out`.
+
+    Raises:
+        InputError: `out` is taken, or the idx files cannot be read or downloaded.
+    """
     makers = {"colored-mnist": _colored, "rotated-mnist": _rotated}
     if name not in makers:
         raise unknown("data set", name, makers)

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from modekit.core.scores import Integers
-from modekit.train.settings import Balance
+from modekit.train.config.settings import Balance
 
 
 class Sampler:
     """Batches as a function of the step alone, so that resuming needs no state.
 
-    The images are dealt into strata: one, or one for each domain, class, or pair of both.
+    The images form strata: one, or one for each domain, class, or pair of both. Unlabelled
+    images count as a class.
     Draws take turns among the strata, and each stratum is shuffled anew when it runs out.
     """
 
@@ -22,7 +23,7 @@ class Sampler:
             "none": np.zeros_like(labels),
             "domains": domains,
             "classes": labels,
-            "both": domains * (labels.max() + 1) + labels,
+            "both": domains * (np.ptp(labels) + 1) + labels,
         }[balance]
         _, strata, sizes = np.unique(keys, return_inverse=True, return_counts=True)
         self._members = np.split(np.argsort(strata, kind="stable"), np.cumsum(sizes)[:-1])

@@ -13,11 +13,28 @@ from modekit.core.data.problems import copy_problems, index_problems
 from modekit.core.errors import InputError, listing
 from modekit.core.images import Frame, Pixels
 from modekit.core.scores import Integers
+from modekit.train.config.settings import DataSettings
 from modekit.train.data.cache import Shard, cache_folder, load_shard
+from modekit.train.data.examples import Examples
 from modekit.train.data.split import choose_validation
-from modekit.train.settings import DataSettings
 
 _PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class CachedPixels:
+    """The decoded images of several domains, by row. `places` counts within each one's shard."""
+
+    shards: list[Shard]
+    domains: Integers
+    places: Integers
+
+    def __getitem__(self, rows: Integers) -> Pixels:
+        pixels = np.empty((len(rows), *self.shards[0].pixels.shape[1:]), np.uint8)
+        domains, places = self.domains[rows], self.places[rows]
+        for domain in np.unique(domains):
+            pixels[domains == domain] = self.shards[domain].pixels[places[domains == domain]]
+        return pixels
 
 
 @dataclass(frozen=True)
@@ -30,15 +47,10 @@ class Sources:
     training: Integers
     validation: Integers
     problems: list[Problem]
-    _shards: list[Shard]
-    _shard_rows: Integers
+    pixels: CachedPixels
 
-    def pixels(self, rows: Integers) -> Pixels:
-        pixels = np.empty((len(rows), *self.frame.size, 3), np.uint8)
-        domains, places = self.dataset.domains[rows], self._shard_rows[rows]
-        for domain in np.unique(domains):
-            pixels[domains == domain] = self._shards[domain].pixels[places[domains == domain]]
-        return pixels
+    def examples(self, rows: Integers) -> Examples:
+        return Examples(rows, self.dataset.labels[rows], self.dataset.domains[rows], self.pixels)
 
 
 def load_sources(indexed: DomainDataset, frame: Frame, data: DataSettings, seed: int) -> Sources:
@@ -79,7 +91,8 @@ def load_sources(indexed: DomainDataset, frame: Frame, data: DataSettings, seed:
     if idle := [name for i, name in enumerate(dataset.domain_names) if i not in trained]:
         raise InputError(f"{listing(idle)} has no training images. Leave it out with --sources.")
     training, validation = np.flatnonzero(~validates), np.flatnonzero(validates)
-    return Sources(dataset, frame, digests, training, validation, problems, shards, shard_rows)
+    pixels = CachedPixels(shards, dataset.domains, shard_rows)
+    return Sources(dataset, frame, digests, training, validation, problems, pixels)
 
 
 def _report(problems: Iterable[Problem]) -> None:

@@ -1,19 +1,20 @@
 """What a training method is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 from modekit.core.errors import InputError
-from modekit.train.data.batches import Batch
+from modekit.train.config.settings import Options as NoOptions
+from modekit.train.config.settings import Settings
+from modekit.train.config.space import Space
+from modekit.train.data.examples import Batch
+from modekit.train.engine.trial import TrialNetwork, trial_step
 from modekit.train.engine.update import MAIN, Trained, Updater
 from modekit.train.models.classifier import Classifier, Parent, build_classifier
-from modekit.train.settings import Options as NoOptions
-from modekit.train.settings import Settings
-from modekit.train.space import Space
 from modekit.train.styles.mechanism import StyleMechanism
 
 Losses = dict[str, Tensor]
@@ -23,7 +24,16 @@ Losses = dict[str, Tensor]
 class Setup:
     """What a method is built from.
 
-    Unless `fresh`, stored weights are about to be loaded, and nothing outside the run is read.
+    Attributes:
+        settings: The run's settings.
+        size: The images' height and width.
+        classes: The number of classes.
+        domains: The number of sources.
+        fresh: Whether the run starts now. Otherwise stored weights are about to be loaded, and
+            nothing outside the run is read.
+        mechanism: The user's own style mechanism, if one was given.
+        parent: The classifier to start from, under `--init`.
+        rows: The number of source images, which a batch's `rows` stay below.
     """
 
     settings: Settings
@@ -33,6 +43,7 @@ class Setup:
     fresh: bool
     mechanism: StyleMechanism | None = None
     parent: Parent | None = None
+    rows: int = 0
 
     def new_classifier(self, outputs: int | None = None) -> Classifier:
         """The run's network at its start, with a head for the classes or for other `outputs`."""
@@ -77,17 +88,34 @@ class Method(nn.Module, ABC):
     def prepare(self, sample: Callable[[int], Tensor]) -> None:
         """Runs once before the first step. `sample(n)` draws n training images."""
 
+    def before_epoch(self, epoch: int, batches: Iterator[Batch]) -> None:
+        """Runs before each epoch. `batches` is one pass over the training images, not augmented."""
+
     @abstractmethod
     def loss(self, batch: Batch) -> Losses:
         """The objective under the key "loss", and any other numbers worth a curve."""
 
     def optimizers(self) -> dict[str, Trained]:
+        """What each optimiser moves, by the name that `update` takes."""
         return {MAIN: Trained(self.parameters())}
 
     def step(self, batch: Batch, update: Updater) -> Losses:
+        """Learn from one batch, and return the numbers to log, as `loss` does."""
         losses = self.loss(batch)
         update(losses["loss"])
         return losses
+
+    def trial_step(self, loss: Tensor, lr: float, *, second_order: bool = False) -> TrialNetwork:
+        """The classifier as one step of gradient descent on `loss` would leave it.
+
+        The classifier itself stays as it is. A loss of the result is differentiable in its
+        weights, and with `second_order` through the step too.
+        """
+        return trial_step(self.classifier, loss, lr, second_order)
+
+    def explored_weight(self) -> float:
+        """Theorem 2's beta: the weight of explored images in the objective."""
+        return 0.0
 
     def learned_domain_weights(self) -> Tensor | None:
         """Lambda, where the method learns it. Otherwise the sampler decides it."""

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from modekit.core.errors import ModekitError
 from modekit.core.files import replacing
-from modekit.train.models.backbones import reading_weights
+from modekit.train.models.weights import reading_weights
 
 
 @dataclass
@@ -30,6 +30,15 @@ class Progress:
     averaged_from: int | None = None
 
 
+class Diverged(ArithmeticError):
+    """A loss or a weight is NaN or infinite."""
+
+
+def require_finite(finite: bool) -> None:
+    if not finite:
+        raise Diverged
+
+
 class Stateful(Protocol):
     def tensors(self) -> dict[str, Tensor]: ...
 
@@ -43,6 +52,7 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], note: object = None) -> None:
     packed, storages = {}, set()
     for name, tensor in tensors.items():  # safetensors refuses tied weights, so those are copied
+        tensor = tensor.cpu()
         storage = tensor.untyped_storage().data_ptr()
         packed[name] = (tensor.clone() if storage in storages else tensor).contiguous()
         storages.add(storage)

@@ -7,8 +7,8 @@ from statistics import fmean
 import torch
 from torch import Tensor, nn
 
+from modekit.train.config.settings import SwadSettings
 from modekit.train.models.classifier import Classifier, batch_norms
-from modekit.train.settings import SwadSettings
 
 
 @dataclass(frozen=True)

@@ -6,23 +6,55 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from pydantic import ValidationError
 from torch import Tensor, nn
 
-from modekit.train import distributed
-from modekit.train.settings import OptimizerSettings
+from modekit.core.errors import InputError, explain, unknown
+from modekit.train.config.settings import OptimizerSettings, Weight
+from modekit.train.hardware import distributed
 
 MAIN = "main"
+
+Gradients = dict[Tensor, Tensor]  # for each parameter that a loss depends on
+
+# The schedule is the run's, and the same for all its optimisers.
+_CHANGEABLE = ("name", "lr", "weight_decay", "backbone_factor", "momentum", "beta2")
+
+
+class _Changed(OptimizerSettings):
+    lr: Weight = 0  # one optimiser may stand still
 
 
 @dataclass(frozen=True)
 class Trained:
-    """What one optimiser moves, and how it differs from the run's `optimizer` settings."""
+    """What one optimiser moves.
+
+    Attributes:
+        parameters: Those that it moves.
+        changes: How it differs from the run's `optimizer` settings, in `name`, `lr`,
+            `weight_decay`, `backbone_factor`, `momentum` or `beta2`.
+
+    Raises:
+        InputError: A change has another key, or a value that the setting cannot take.
+    """
 
     parameters: Iterable[nn.Parameter]
     changes: Mapping[str, object] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.settings(OptimizerSettings())
 
-def rate_factor(settings: OptimizerSettings, step: int, steps: int, per_epoch: int) -> float:
+    def settings(self, run: OptimizerSettings) -> OptimizerSettings:
+        for key in self.changes:
+            if key not in _CHANGEABLE:
+                raise unknown("setting of an optimiser", key, _CHANGEABLE)
+        try:
+            return _Changed.model_validate(run.model_dump() | dict(self.changes))
+        except ValidationError as error:
+            raise InputError(f"Bad setting of an optimiser: {explain(error)}.") from error
+
+
+def lr_factor(settings: OptimizerSettings, step: int, steps: int, per_epoch: int) -> float:
     """The learning rate at a step, as a part of its peak."""
     if settings.schedule == "constant":
         return 1
@@ -35,7 +67,11 @@ def rate_factor(settings: OptimizerSettings, step: int, steps: int, per_epoch: i
 
 
 class Updater:
-    """`update(loss, name)` lowers a loss by one step of the optimiser of that name."""
+    """A method's optimisers. `update(loss, name)` lowers a loss by one step of the one named.
+
+    That is `update.apply(update.gradients(loss, name), name)`. A method may change or combine
+    gradients between the two. Any name that `optimizers()` did not give raises `InputError`.
+    """
 
     def __init__(
         self,
@@ -45,21 +81,35 @@ class Updater:
     ) -> None:
         slow = set(backbones)
         self._optimizers = {
-            name: _build(part.parameters, settings.model_copy(update=part.changes), slow)
+            name: _build(part.parameters, part.settings(settings), slow)
             for name, part in parts.items()
         }
 
     def __call__(self, loss: Tensor, name: str = MAIN) -> None:
-        optimizer = self._optimizers[name]
+        self.apply(self.gradients(loss, name), name)
+
+    def gradients(self, loss: Tensor, name: str = MAIN, *, retain_graph: bool = False) -> Gradients:
+        """The gradient for each of an optimiser's parameters, as the mean over all processes."""
+        optimizer = self._find(name)
         parameters = _parameters(optimizer)
-        loss.backward(inputs=parameters)  # and no gradient that only another optimiser could use
-        distributed.average([p.grad for p in parameters if p.grad is not None])
+        loss.backward(inputs=parameters, retain_graph=retain_graph)  # and none for the others
+        gradients = {p: p.grad for p in parameters if p.grad is not None}
+        optimizer.zero_grad()
+        distributed.average(list(gradients.values()))
+        return gradients
+
+    def apply(self, gradients: Gradients, name: str = MAIN) -> None:
+        """One step of an optimiser. A parameter without a gradient stays as it is."""
+        optimizer = self._find(name)
+        for parameter in _parameters(optimizer):
+            gradient = gradients.get(parameter)
+            parameter.grad = None if gradient is None else _laid_out_as(parameter, gradient)
         optimizer.step()
         optimizer.zero_grad()
 
     def forget(self, name: str = MAIN) -> None:
         """Drop an optimiser's moments, for when the scale of its loss jumps."""
-        self._optimizers[name].state.clear()
+        self._find(name).state.clear()
 
     def scale_rates(self, factor: float) -> None:
         for optimizer in self._optimizers.values():
@@ -83,10 +133,21 @@ class Updater:
                 if owner != name:
                     continue
                 parameter = parameters[int(index)]
-                if value.shape == parameter.shape:  # fused kernels need its memory layout
-                    value = torch.empty_like(parameter).copy_(value)
+                if value.shape == parameter.shape:
+                    value = _laid_out_as(parameter, value)
                 state.setdefault(int(index), {})[slot] = value
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+
+    def _find(self, name: str) -> torch.optim.Optimizer:
+        if name not in self._optimizers:
+            raise unknown("optimiser", name, self._optimizers)
+        return self._optimizers[name]
+
+
+def _laid_out_as(parameter: Tensor, values: Tensor) -> Tensor:
+    """Fused kernels read all of a parameter's tensors in that parameter's memory layout."""
+    same = (values.stride(), values.device) == (parameter.stride(), parameter.device)
+    return values if same else torch.empty_like(parameter).copy_(values)
 
 
 def _parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:

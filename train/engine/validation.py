@@ -6,53 +6,51 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional as F
 
+from modekit.core.predictions import Predictions
 from modekit.core.scores import Integers, group_accuracies
-from modekit.train import distributed
-from modekit.train.data.augment import to_float
-from modekit.train.data.sources import Sources
+from modekit.train.data.examples import Examples, Loader
+from modekit.train.engine.state import require_finite
+from modekit.train.hardware import distributed
 from modekit.train.models.classifier import Classifier
-from modekit.train.models.frozen import frozen
-from modekit.train.settings import Selection
+from modekit.train.models.folding import folded_for_eval
 
-_SELECTS_BY = {
-    "accuracy": "validation_accuracy",
-    "balanced-accuracy": "validation_balanced_accuracy",
-    "mean-domain": "validation_mean_domain",
-    "worst-domain": "validation_worst_domain",
-    "last": "step",
-}
+Scores = dict[str, float]
 
 
-@torch.no_grad()
-def logits_of(classifier: Classifier, sources: Sources, rows: Integers, batch_size: int) -> Tensor:
-    device, none = classifier.mean.device, torch.empty(0, classifier.head.out_features)
-    with frozen(classifier):
-        parts = (rows[start : start + batch_size] for start in range(0, len(rows), batch_size))
-        pixels = (torch.from_numpy(sources.pixels(part)).to(device) for part in parts)
-        return torch.cat([none, *(classifier(to_float(batch)).cpu() for batch in pixels)])
+class Validation:
+    def __init__(self, examples: Examples, batch_size: int, device: torch.device) -> None:
+        self.labels, self._domains = torch.from_numpy(examples.labels), examples.domains
+        self._loader, self._batch_size = Loader(examples, device), batch_size
 
+    def evaluate(self, classifier: Classifier) -> Scores:
+        """The scores on all the images, of which each process computes a part."""
+        parts = np.array_split(np.arange(len(self.labels)), distributed.world_size())
+        own = self.logits(classifier, parts[distributed.rank()])
+        logits = torch.cat(distributed.all_gather(own))
+        require_finite(bool(logits.isfinite().all()))
+        return self.scores(logits)
 
-def shared_logits(classifier: Classifier, sources: Sources, batch_size: int) -> Tensor:
-    """The logits of all validation images, of which each process computes a part."""
-    rows = np.array_split(sources.validation, distributed.size())[distributed.rank()]
-    return torch.cat(distributed.everyones(logits_of(classifier, sources, rows, batch_size)))
+    @torch.no_grad()
+    def logits(self, classifier: Classifier, positions: Integers | None = None) -> Tensor:
+        none = torch.empty(0, classifier.head.out_features)
+        with folded_for_eval(classifier):
+            batches = self._loader.in_order(self._batch_size, positions)
+            return torch.cat([none, *(classifier(batch.images).cpu() for batch in batches)])
 
+    def predictions(self, logits: Tensor) -> Predictions:
+        return Predictions.of(logits.softmax(dim=1).numpy(), self.labels.numpy(), self._domains)
 
-def validation_scores(logits: Tensor, sources: Sources) -> dict[str, float]:
-    labels = sources.dataset.labels[sources.validation]
-    domains = sources.dataset.domains[sources.validation]
-    correct = logits.argmax(dim=1).numpy() == labels
-    return {
-        "validation_loss": F.cross_entropy(logits, torch.from_numpy(labels)).item(),
-        "validation_accuracy": float(correct.mean()),
-        "validation_balanced_accuracy": float(group_accuracies(correct, labels).mean()),
-        "validation_mean_domain": float(group_accuracies(correct, domains).mean()),
-        "validation_worst_domain": float(group_accuracies(correct, domains).min()),
-    }
-
-
-def selection_score(row: dict[str, float], select_by: Selection) -> float:
-    return row[_SELECTS_BY[select_by]]
+    def scores(self, logits: Tensor) -> Scores:
+        found = self.predictions(logits)
+        by_class = group_accuracies(found.correct, found.labels)
+        by_domain = group_accuracies(found.correct, found.domains)
+        return {
+            "validation_loss": F.cross_entropy(logits, self.labels).item(),
+            "validation_accuracy": found.accuracy,
+            "validation_balanced_accuracy": float(by_class.mean()),
+            "validation_mean_domain": float(by_domain.mean()),
+            "validation_worst_domain": float(by_domain.min()),
+        }
 
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:

@@ -2,7 +2,7 @@
 
 from torch.nn import functional as F
 
-from modekit.train.data.batches import Batch
+from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Method
 
 

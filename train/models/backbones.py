@@ -1,6 +1,5 @@
 """Networks that turn normalised images into one feature vector each."""
 
-import pickle
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,16 +11,14 @@ from typing import Any
 
 import timm
 import timm.data
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision import models
 
 from modekit.core.errors import InputError, listing
 from modekit.train.models import small
-from modekit.train.models.sites import stages
+from modekit.train.models.insertion import stages
+from modekit.train.models.weights import read_weights, reading_weights
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -30,10 +27,10 @@ _PERCEPTRON = re.compile(r"mlp-([1-9]\d{0,3})")
 
 @dataclass(frozen=True)
 class Backbone:
-    """A network, with the paths of its sites and the normalisation that its weights expect."""
+    """A network, with the paths of its insertion points and the normalisation that it expects."""
 
     network: nn.Module
-    sites: dict[str, str]
+    points: dict[str, str]
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
 
@@ -54,12 +51,12 @@ def build_backbone(
     if weights is not None and not Path(weights).is_file():
         raise InputError(f"The weights file {weights} does not exist.")
     if name == "convnet":
-        network, sites = small.digits_net()
-        return Backbone(_load(network, weights), sites, (0.5,) * 3, (0.5,) * 3)
+        network, points = small.digits_net()
+        return Backbone(_load(network, weights), points, (0.5,) * 3, (0.5,) * 3)
     if small_side(name):
         match = _PERCEPTRON.fullmatch(name)
-        network, sites = small.perceptron(size, int(match[1])) if match else small.mnist_net()
-        return Backbone(_load(network, weights), sites, (0.0,) * 3, (1.0,) * 3)
+        network, points = small.perceptron(size, int(match[1])) if match else small.mnist_net()
+        return Backbone(_load(network, weights), points, (0.0,) * 3, (1.0,) * 3)
     if name == "alexnet":
         with _downloading(name):
             alexnet = models.alexnet(weights="DEFAULT" if pretrained and not weights else None)
@@ -67,29 +64,6 @@ def build_backbone(
         alexnet.classifier[-1] = nn.Identity()
         return Backbone(alexnet, stages(["features.2", "features.5", "features.12"]))
     return _from_timm(name.removeprefix("timm/"), size, pretrained, weights)
-
-
-def read_weights(path: str) -> dict[str, Tensor]:
-    """A state dict from a file, without running any code from it."""
-    with reading_weights(path):
-        if path.endswith(".safetensors"):
-            return load_file(path)
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
-
-
-@contextmanager
-def reading_weights(path: object) -> Iterator[None]:
-    """Name the file, and the cause, where weights cannot be read or do not fit."""
-    try:
-        yield
-    except pickle.UnpicklingError as error:
-        raise InputError(
-            f"{path} holds more than plain tensors, or is no weights file. Opening it could run "
-            "code, so it is refused. Save the state dict alone, or as safetensors."
-        ) from error
-    except (OSError, RuntimeError, SafetensorError, EOFError, ValueError, TypeError, KeyError) as e:
-        cause = " ".join(str(e).split())[:300] or type(e).__name__
-        raise InputError(f"Cannot use the weights in {path}: {cause}") from e
 
 
 @contextmanager
@@ -136,7 +110,7 @@ def _from_timm(name: str, size: tuple[int, int], pretrained: bool, weights: str 
             f"timm cannot build {name} for {size[0]}x{size[1]}: {error!r}. Choose another --size."
         ) from error
     config = timm.data.resolve_model_data_config(network)
-    return Backbone(network, _timm_sites(network), config["mean"], config["std"])
+    return Backbone(network, _timm_points(network), config["mean"], config["std"])
 
 
 def _in_whole_patches(create: Callable[..., nn.Module], size: tuple[int, int]) -> nn.Module:
@@ -156,7 +130,7 @@ def _pad(below: int, right: int, _: object, inputs: tuple[Tensor]) -> Tensor:
     return F.pad(inputs[0], (0, right, 0, below))
 
 
-def _timm_sites(network: Any) -> dict[str, str]:
+def _timm_points(network: Any) -> dict[str, str]:
     if isinstance(network, timm.models.ResNet):
         layers = stages(["layer1", "layer2", "layer3", "layer4"])
         return {"stem": "conv1", "pool": "maxpool", **layers}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Self
 
 import torch
@@ -10,15 +11,16 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from modekit.core.data.dataset import name_key
 from modekit.core.errors import InputError, listing
+from modekit.train.config.settings import ModelSettings
 from modekit.train.models.backbones import Backbone, build_backbone
-from modekit.train.models.sites import Site, maps_at, probe
-from modekit.train.settings import ModelSettings
+from modekit.train.models.insertion import InsertionPoint, maps_at, probe
 
 
 class Classifier(nn.Module):
     """Normalisation, a backbone, dropout and a linear head: from images in [0, 1] to logits.
 
-    `sites` names the backbone's feature maps, in their order: `stem`, `pool`, `stage1` and so on.
+    `insertion_points` names the backbone's feature maps, in their order: `stem`, `pool`, `stage1`
+    and so on. `inserted` holds the modules that a method has put there, and `inserted_at` where.
     """
 
     mean: Tensor
@@ -32,12 +34,19 @@ class Classifier(nn.Module):
         self.register_buffer("std", torch.tensor(backbone.std).view(3, 1, 1))
         self.backbone = backbone.network.eval().requires_grad_(not settings.freeze_backbone)
         with torch.no_grad():
-            features, self.sites = probe(self.backbone, backbone.sites, torch.zeros(1, 3, *size))
+            features, self.insertion_points = probe(
+                self.backbone, backbone.points, torch.zeros(1, 3, *size)
+            )
         self.inserted = nn.ModuleList()
+        self.inserted_at: list[InsertionPoint] = []
         self.dropout = nn.Dropout(settings.dropout)
         self.head = nn.Linear(features.shape[1], classes)
         self.bfloat16_features = False
         self._settings = settings
+
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
 
     def features(self, images: Tensor) -> Tensor:
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
@@ -52,10 +61,10 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.logits(self.features(images))
 
-    def find_sites(self, names: Iterable[str]) -> list[Site]:
-        """Those of the named sites that this backbone has, which must be some."""
+    def find_points(self, names: Iterable[str]) -> list[InsertionPoint]:
+        """Those of the named insertion points that this backbone has, which must be some."""
         names = list(names)
-        if not (found := [site for name, site in self.sites.items() if name in names]):
+        if not (found := [point for name, point in self.insertion_points.items() if name in names]):
             raise InputError(
                 f"This method works on convolutional feature maps ({listing(names)}), and the "
                 "backbone has none. Take a ResNet or another convolutional --backbone, or a "
@@ -63,14 +72,19 @@ class Classifier(nn.Module):
             )
         return found
 
-    def insert(self, site: Site, module: nn.Module) -> None:
+    # Earlier names, which methods in users' files call.
+    find_sites = find_points
+    sites = property(attrgetter("insertion_points"))
+
+    def insert(self, point: InsertionPoint, module: nn.Module) -> None:
         """From now on the feature maps pass through `module`, in training and in the export."""
         self.inserted.append(module)
-        site.attach(self.backbone, module)
+        self.inserted_at.append(point)
+        point.attach(self.backbone, module)
 
-    def maps(self, images: Tensor, sites: list[Site]) -> list[Tensor]:
-        """The feature maps at some sites, after any module inserted there."""
-        return maps_at(self.backbone, sites, lambda: self.features(images))
+    def maps(self, images: Tensor, points: list[InsertionPoint]) -> list[Tensor]:
+        """The feature maps at some insertion points, after any module inserted there."""
+        return maps_at(self.backbone, points, lambda: self.features(images))
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -105,6 +119,10 @@ class Parent:
         known = {name_key(name): row for row, name in enumerate(self.theirs)}
         keys = enumerate(map(name_key, self.ours))
         return {row: known[key] for row, key in keys if key in known}
+
+    def new_classes(self) -> list[str]:
+        known = self.rows()
+        return [name for row, name in enumerate(self.ours) if row not in known]
 
 
 def batch_norms(network: nn.Module) -> Iterator[_BatchNorm]:

@@ -2,9 +2,9 @@
 
 from torch import nn
 
-from modekit.train.models.sites import stages
+from modekit.train.models.insertion import stages
 
-Network = tuple[nn.Module, dict[str, str]]  # with the paths of its sites
+Network = tuple[nn.Module, dict[str, str]]  # with the paths of its insertion points
 
 
 def digits_net() -> Network:

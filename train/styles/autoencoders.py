@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from modekit.core.errors import InputError
-from modekit.train.models.backbones import build_backbone, read_weights
+from modekit.train.models.backbones import build_backbone
+from modekit.train.models.weights import read_weights
 
 POOL, GROW = "pool", "grow"
 _VGG_ENCODER = (3, 64, 64, POOL, 128, 128, POOL, 256, 256, 256, 256, POOL, 512)

@@ -8,15 +8,17 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from modekit.train.config.settings import Fraction, Options
 from modekit.train.models.classifier import Classifier
-from modekit.train.models.frozen import frozen
-from modekit.train.settings import Fraction, Options
+from modekit.train.models.folding import folded_for_eval
 from modekit.train.styles import search
 from modekit.train.styles.mechanism import StyleMechanism
 from modekit.train.styles.search import Found, Palette, Watch
 
 
 class SearchOptions(Options):
+    """The options of an `Explorer`. A method that searches derives its own from these."""
+
     gamma: Fraction = Field(default=1, description="how much of an image's style may be replaced")
     providers: int = Field(
         default=4, ge=1, le=256, description="M: the images that lend their style"
@@ -34,8 +36,21 @@ class SearchOptions(Options):
     step_size: float = Field(default=0.05, gt=0, le=1, description="mu: the length of such a step")
 
 
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(logits, labels, reduction="none")
+
+
 class Explorer(nn.Module):
-    """Finds hard styles for a classifier, and leaves the classifier as it was."""
+    """Finds hard styles for a classifier, and leaves the classifier as it was.
+
+    A run keeps the one that its method has under the name `explorer`.
+
+    Args:
+        mechanism: What splits an image into style and content.
+        options: Where the providers come from, and how their mixes are searched.
+        size: The images' height and width.
+        domains: The number of sources.
+    """
 
     fixed: Tensor
 
@@ -70,19 +85,38 @@ class Explorer(nn.Module):
 
     @torch.no_grad()
     def search(
-        self, classifier: Classifier, palette: Palette, labels: Tensor, watch: Watch | None = None
+        self,
+        classifier: Classifier,
+        palette: Palette,
+        labels: Tensor,
+        watch: Watch | None = None,
+        *,
+        loss: Callable[[Tensor, Tensor], Tensor] = _cross_entropy,
     ) -> Found:
+        """Find the mix of the palette's styles that raises each image's loss most.
+
+        Args:
+            classifier: The network to trouble. It runs in evaluation mode.
+            palette: What `palette` gave for these images.
+            labels: Whatever `loss` compares the logits with: classes, or a teacher's answers.
+            watch: Is shown the images and the alpha of each step.
+            loss: From logits and `labels` to a loss for each image. By default the cross-entropy.
+
+        Returns:
+            The hardest `images`, and their `alpha`.
+        """
         options = self.options
         if options.search != "exact" and palette.slots.shape[1] == 2:
             return search.random_corner(palette)
-        with frozen(classifier):
 
-            def loss(images: Tensor) -> Tensor:
-                return F.cross_entropy(classifier(images), labels, reduction="none")
+        def losses(images: Tensor) -> Tensor:
+            return loss(classifier(images), labels)
 
+        with folded_for_eval(classifier):
             if options.search == "exact":
-                return search.ascend(palette, loss, options.search_steps, options.step_size, watch)
-            return search.hardest_corner(palette, loss, watch)
+                steps, step_size = options.search_steps, options.step_size
+                return search.ascend(palette, losses, steps, step_size, watch)
+            return search.hardest_corner(palette, losses, watch)
 
     def _choose_providers(self, own: Tensor, domains: Tensor) -> Tensor:
         size, shape = len(domains), (len(own), self.providers)

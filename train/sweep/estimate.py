@@ -3,19 +3,19 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import torch
 
 from modekit.core.errors import InputError
-from modekit.train import plan
-from modekit.train.configure import resolve
-from modekit.train.data.batches import Batch, batch_size
-from modekit.train.engine.loop import evaluation_period
-from modekit.train.engine.method import Method, Setup, updater_for, use_bfloat16
-from modekit.train.fit import choose_mechanism
-from modekit.train.hardware import choose_device, uses_bfloat16
-from modekit.train.methods import find_method
-from modekit.train.settings import Settings
+from modekit.train.config.settings import Settings
+from modekit.train.data.batches import batch_size
+from modekit.train.data.examples import Batch
+from modekit.train.engine.method import Method, updater_for, use_bfloat16
+from modekit.train.engine.training import evaluation_period
+from modekit.train.fit.defaults import choose_length, with_size
+from modekit.train.hardware.devices import choose_device, uses_bfloat16
+from modekit.train.methods.registry import build_method, choose_mechanism
 from modekit.train.sweep.tasks import Task
 from modekit.train.sweep.variants import Variant
 
@@ -24,14 +24,11 @@ _MOST_TIMED_IMAGES = 256
 
 def build(variant: Variant, tasks: Sequence[Task], classes: int, device: torch.device) -> Method:
     """With random weights, for the fewest sources that any of its tasks has."""
-    settings = variant.settings
-    domains = min(len(task.given["sources"]) for task in tasks)
+    settings = with_size(variant.settings, device)
+    domains = min(len(task.sources) for task in tasks)
     try:
         mechanism = choose_mechanism(settings, None)
-        setup = Setup(
-            settings, plan.choose_size(settings, device), classes, domains, False, mechanism
-        )
-        return find_method(settings.method)(setup)
+        return build_method(settings, classes, domains, _MOST_TIMED_IMAGES, mechanism=mechanism)
     except InputError as error:
         raise InputError(f"{variant.name}: {error}") from error
 
@@ -42,16 +39,17 @@ def seconds_for(
     """Steps and evaluations, from a few timed on random images. Decoding is left out."""
     device = choose_device(variant.settings.device)
     method = build(variant, tasks, classes, device).to(device)
-    training, scoring = _seconds_an_image(method, variant.settings, classes, device)
+    sized = with_size(variant.settings, device)
+    training, scoring = _seconds_an_image(method, sized, classes, device)
     total = 0.0
     for task in tasks:
-        settings = resolve(task.given)
+        settings = task.settings()
         assert settings.sources and settings.target
         images = sum(counts[name] for name in settings.sources)
         validation = round(settings.data.validation * images)
         size = batch_size(settings, len(settings.sources), images - validation)
         per_epoch = math.ceil((images - validation) / size)
-        _, steps = plan.choose_length(settings, per_epoch, device)
+        _, steps = choose_length(settings, per_epoch, device)
         evaluations = math.ceil(steps / evaluation_period(settings, steps, per_epoch))
         scored = (1 + (evaluations if task.every_checkpoint else 0)) * counts[settings.target]
         total += steps * size * training + ((evaluations + 1) * validation + scored) * scoring
@@ -66,8 +64,10 @@ def _seconds_an_image(
         batch_size(settings, method.domains, _MOST_TIMED_IMAGES),
         updater_for(method, settings),
     )
-    images = torch.rand(size, 3, *plan.choose_size(settings, device), device=device)
-    labels, domains = (torch.arange(size, device=device) % n for n in (classes, method.domains))
+    assert settings.size
+    images = torch.rand(size, 3, *settings.size, device=device)
+    rows = torch.arange(size, device=device)
+    labels, domains = rows % classes, rows % method.domains
 
     def timed(job: Callable[[int], torch.Tensor]) -> float:
         """Reading a result waits for the device. The first call warms up."""
@@ -77,6 +77,7 @@ def _seconds_an_image(
             job(step).sum().item()
         return (time.perf_counter() - start) / 2 / size
 
-    training = timed(lambda step: method.step(Batch(images, labels, domains, step), update)["loss"])
+    batch = Batch(images, labels, domains, rows=rows)
+    training = timed(lambda step: method.step(replace(batch, step=step), update)["loss"])
     with torch.no_grad():
         return training, timed(lambda _: method.eval().classifier(images))

@@ -13,7 +13,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from modekit.core.errors import InputError, explain, listing
 from modekit.core.files import check_output, read_text, require_empty, write_text
 from modekit.core.formats import SWEEP_FORMAT, check_format
-from modekit.train.folder import changed_settings
+from modekit.train.config.compare import changed_settings
+from modekit.train.config.settings import Flat
 
 
 class _Stored(BaseModel):
@@ -62,7 +63,7 @@ class Record(_Stored):
     checkpoints: list[Checkpoint]
 
 
-class Plan(_Stored):
+class SweepManifest(_Stored):
     """`domains` counts the images, and `variants` holds the settings that each one's runs share."""
 
     format: int = SWEEP_FORMAT
@@ -70,7 +71,7 @@ class Plan(_Stored):
     variants: dict[str, dict[str, Any]]
     jobs: list[Job]
 
-    def joined(self, other: "Plan", where: object) -> "Plan":
+    def joined(self, other: "SweepManifest", where: object) -> "SweepManifest":
         if other.domains != self.domains:
             old, new = (listing(f"{k} {n}" for k, n in p.domains.items()) for p in (self, other))
             raise InputError(f"{where}: the data set differs. It had {old} images, and has {new}.")
@@ -81,7 +82,9 @@ class Plan(_Stored):
                     "Give the new variant another name, or the sweep another folder."
                 )
         jobs = list(dict.fromkeys([*self.jobs, *other.jobs]))
-        return Plan(domains=self.domains, variants=self.variants | other.variants, jobs=jobs)
+        return SweepManifest(
+            domains=self.domains, variants=self.variants | other.variants, jobs=jobs
+        )
 
 
 @dataclass(frozen=True)
@@ -103,28 +106,35 @@ class SweepFolder:
     def write(self, record: Record) -> None:
         write_text(self._record(record.job), record.model_dump_json() + "\n")
 
-    def plan(self) -> Plan:
-        if not self._plan.is_file():
-            raise InputError(f"{self.path} is not a sweep: it has no {self._plan.name}.")
-        return _read(Plan, self._plan)
+    def manifest(self) -> SweepManifest:
+        if not self._manifest.is_file():
+            raise InputError(f"{self.path} is not a sweep: it has no {self._manifest.name}.")
+        return _read(SweepManifest, self._manifest)
 
-    def extended(self, plan: Plan) -> Plan:
-        """The stored plan with this one. A variant that has finished no run may be replaced."""
-        if not self._plan.is_file():
+    def begun(self) -> dict[str, Flat]:
+        """The settings of the variants that have finished a run."""
+        if not self._manifest.is_file():
+            return {}
+        stored = self.manifest()
+        return {job.variant: stored.variants[job.variant] for job in stored.jobs if self.has(job)}
+
+    def extended(self, manifest: SweepManifest) -> SweepManifest:
+        """The stored manifest with this one. A variant that has finished no run may be replaced."""
+        if not self._manifest.is_file():
             require_empty(self.path)
-            return plan
-        old = self.plan()
-        fixed = {job.variant for job in old.jobs if self.has(job)}
-        kept = {k: v for k, v in old.variants.items() if k in fixed or k not in plan.variants}
-        return old.model_copy(update={"variants": kept}).joined(plan, self.path)
+            return manifest
+        old = self.manifest()
+        fixed = self.begun()
+        kept = {k: v for k, v in old.variants.items() if k in fixed or k not in manifest.variants}
+        return old.model_copy(update={"variants": kept}).joined(manifest, self.path)
 
-    def extend(self, plan: Plan) -> None:
-        check_output(self._plan)
+    def extend(self, manifest: SweepManifest) -> None:
+        check_output(self._manifest)
         with FileLock(self.path / ".lock"):  # the shards of a job array start together
-            write_text(self._plan, self.extended(plan).model_dump_json(indent=1) + "\n")
+            write_text(self._manifest, self.extended(manifest).model_dump_json(indent=1) + "\n")
 
     @property
-    def _plan(self) -> Path:
+    def _manifest(self) -> Path:
         return self.path / "sweep.json"
 
     def _record(self, job: Job) -> Path:

@@ -122,6 +122,11 @@ _FORMATS: dict[str, Callable[[Table], Iterator[str]]] = {
 
 
 def format_table(table: Table, format: Literal["markdown", "latex", "csv"] = "markdown") -> str:
+    """A table as text. LaTeX needs the package booktabs, and CSV has a line for each figure.
+
+    Raises:
+        InputError: The format is none of the three.
+    """
     if format not in _FORMATS:
         raise unknown("format", format, _FORMATS)
     return "".join(_FORMATS[format](table))

@@ -10,10 +10,11 @@ import torch
 from modekit.core.console import log
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath
-from modekit.train import distributed
-from modekit.train.configure import merge
+from modekit.train.config.layers import merge
 from modekit.train.engine.interrupt import interruptible
-from modekit.train.plan import index_for
+from modekit.train.fit.domains import index_for
+from modekit.train.hardware import distributed
+from modekit.train.hardware.seeds import forked_rng
 from modekit.train.sweep import estimate
 from modekit.train.sweep.cluster import require_ray, run_on_ray
 from modekit.train.sweep.local import run_locally, threads_each
@@ -65,30 +66,55 @@ def sweep(
 ) -> SweepResult:
     """Train each method for each target and seed. Called again, it makes only what is missing.
 
-    The arguments are the flags of `modekit sweep`, and `settings` takes the keys of `--set`.
+    Args:
+        data: A folder of images, or a CSV table.
+        out: A new folder, or a sweep to go on with.
+        methods: Methods, or variants of `config`. By default all its variants.
+        targets: By default each domain in turn.
+        seeds: How many. By default 3.
+        draws: The default settings, and `draws - 1` random ones.
+        shared_draws: Give every target the same draws.
+        leave_one_out: Add the runs that selection by a held-out source needs.
+        preset: A recipe, such as `domainbed`.
+        config: A TOML file of settings and variants.
+        settings: Any setting or option of a method, by the keys of `--set`.
+        dry_run: Only count the runs, and estimate their time.
+        workers: The runs at a time on this machine.
+        shard: `I/N`, one part of the runs, for a job array.
+        ray: The address of a Ray cluster.
+        cpus: The cores for each run.
+        gpus: With `ray`, the GPUs for each run.
+
+    Returns:
+        How many runs are finished, and those that failed, which raise nothing.
+
+    Raises:
+        InputError: A variant cannot be built, or differs from its stored results.
+        ModekitError: The sweep was interrupted.
     """
     _check_means(workers, ray, cpus, gpus)
     asked = {"methods": methods, "targets": targets, "seeds": seeds, "draws": draws}
     asked |= {"shared_draws": shared_draws, "leave_one_out": leave_one_out}
     given = {key: value for key, value in asked.items() if value is not None}
-    protocol, variants = read_variants(given, preset, config, merge(settings or {}))
-    dataset, folder = index_for(variants[0].settings, data), SweepFolder(Path(out))
-    plan, tasks = plan_tasks(os.fspath(data), dataset, protocol, variants, folder)
-    folder.extended(plan)
+    folder = SweepFolder(Path(out))
+    protocol, variants = read_variants(given, preset, config, merge(settings or {}), folder.begun())
+    dataset = index_for(variants[0].settings, data)
+    manifest, tasks = plan_tasks(os.fspath(data), dataset, protocol, variants, folder)
+    folder.extended(manifest)
     tasks = tasks if shard is None else shard_of(tasks, shard)
     left = [task for task in tasks if not folder.has(task.job)]
     groups = [(v, own) for v in variants if (own := [t for t in left if t.job.variant == v.name])]
     finished, classes = len(tasks) - len(left), len(dataset.classes)
 
-    with torch.random.fork_rng(range(torch.cuda.device_count())):
+    with forked_rng():
         if dry_run:
-            seconds = _estimate(groups, classes, plan.domains, threads_each(workers, cpus))
+            seconds = _estimate(groups, classes, manifest.domains, threads_each(workers, cpus))
             return SweepResult(
                 folder.path, len(tasks), finished, [], seconds / min(workers, len(left) or 1)
             )
         for variant, own in groups:
             estimate.build(variant, own, classes, torch.device("cpu"))
-    folder.extend(plan)
+    folder.extend(manifest)
     log.info(
         "Runs: %d, of which %d are finished. Logs: %s", len(tasks), finished, folder.path / "logs"
     )

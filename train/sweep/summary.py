@@ -12,7 +12,7 @@ from typing import Any, get_args
 from modekit.core.console import log
 from modekit.core.errors import InputError, listing, unknown
 from modekit.core.files import StrPath
-from modekit.train.sweep.records import Job, Plan, Record, SweepFolder
+from modekit.train.sweep.records import Job, Record, SweepFolder, SweepManifest
 from modekit.train.sweep.selection import Rule, select
 
 
@@ -77,28 +77,42 @@ def table(
     select: Rule = "validation",
     baseline: str | None = None,
 ) -> Table:
-    """Merge sweeps on one data set. `baseline` is the row that the others are set against: erm."""
+    """Merge sweeps on one data set into a table of means and standard errors.
+
+    Args:
+        folders: The sweeps.
+        select: What chooses each run's settings and checkpoint.
+        baseline: The row that the others are set against. By default `erm`.
+
+    Returns:
+        A row for each variant. A figure says whether all its runs are there.
+
+    Raises:
+        InputError: A folder is no sweep, or the sweeps differ in their data or settings.
+    """
     if select not in get_args(Rule):
         raise unknown("selection", select, get_args(Rule))
-    plan, records = _merge([folders] if isinstance(folders, str | PathLike) else folders)
-    if baseline is not None and baseline not in plan.variants:
-        raise unknown("baseline", baseline, plan.variants)
-    baseline = baseline or ("erm" if "erm" in plan.variants else None)
-    if select == "leave-one-out" and all(job.held_out is None for job in plan.jobs):
+    manifest, records = _merge([folders] if isinstance(folders, str | PathLike) else folders)
+    if baseline is not None and baseline not in manifest.variants:
+        raise unknown("baseline", baseline, manifest.variants)
+    baseline = baseline or ("erm" if "erm" in manifest.variants else None)
+    if select == "leave-one-out" and all(job.held_out is None for job in manifest.jobs):
         raise InputError("These sweeps left no source out. Repeat them with --leave-one-out.")
     if len(sizes := {"x".join(map(str, record.size)) for record in records.values()}) > 1:
         log.warning("The runs have different sizes: %s", listing(sorted(sizes)))
 
-    targets = [name for name in plan.domains if any(job.target == name for job in plan.jobs)]
-    cells = _cells(plan, records, select)
-    means = {name: _seed_means(cells[name], targets) for name in plan.variants}
+    targets = [
+        name for name in manifest.domains if any(job.target == name for job in manifest.jobs)
+    ]
+    cells = _cells(manifest, records, select)
+    means = {name: _seed_means(cells[name], targets) for name in manifest.variants}
     timed = defaultdict(list)
     for job, record in records.items():
         if job.draw == 0 and job.held_out is None:
             timed[job.variant].append(record)
 
     rows = []
-    for name in plan.variants:
+    for name in manifest.variants:
         own = cells[name]
         by_target = {t: _figure([c for (at, _), c in own.items() if at == t]) for t in targets}
         complete = all(figure.complete for figure in by_target.values())
@@ -120,23 +134,23 @@ def table(
     return Table(select, baseline, targets, rows, sorted({r.hardware for r in records.values()}))
 
 
-def _merge(paths: Sequence[StrPath]) -> tuple[Plan, dict[Job, Record]]:
+def _merge(paths: Sequence[StrPath]) -> tuple[SweepManifest, dict[Job, Record]]:
     """A run that two folders have counts once, as the first has it."""
     merged, records = None, dict[Job, Record]()
     for folder in (SweepFolder(Path(path)) for path in paths):
-        plan = folder.plan()
-        merged = plan if merged is None else merged.joined(plan, folder.path)
-        records = {job: folder.record(job) for job in plan.jobs if folder.has(job)} | records
+        manifest = folder.manifest()
+        merged = manifest if merged is None else merged.joined(manifest, folder.path)
+        records = {job: folder.record(job) for job in manifest.jobs if folder.has(job)} | records
     if merged is None:
         raise InputError("Name the folder of a sweep.")
     return merged, records
 
 
 def _cells(
-    plan: Plan, records: Mapping[Job, Record], rule: Rule
+    manifest: SweepManifest, records: Mapping[Job, Record], rule: Rule
 ) -> dict[str, dict[tuple[str, int], _Cell]]:
     groups = defaultdict(list)
-    for job in plan.jobs:
+    for job in manifest.jobs:
         if job.held_out is None or rule == "leave-one-out":
             groups[job.variant, job.target, job.seed].append(job)
     cells: dict[str, dict[tuple[str, int], _Cell]] = defaultdict(dict)

@@ -9,10 +9,12 @@ import numpy as np
 
 from modekit.core.data.dataset import DomainDataset
 from modekit.core.errors import InputError
-from modekit.train import plan
-from modekit.train.configure import Flat, merge
-from modekit.train.folder import code_of
-from modekit.train.sweep.records import Job, Plan, SweepFolder
+from modekit.train.config.layers import merge
+from modekit.train.config.settings import Flat, Settings
+from modekit.train.fit.domains import choose_domains
+from modekit.train.methods.registry import resolve
+from modekit.train.runs.folder import code_of
+from modekit.train.sweep.records import Job, SweepFolder, SweepManifest
 from modekit.train.sweep.variants import Protocol, Variant
 
 _MOST_RUNS = 200_000
@@ -20,16 +22,25 @@ _MOST_RUNS = 200_000
 
 @dataclass(frozen=True)
 class Task:
-    """All that another process needs to make a job's run. Paths start from `directory`."""
+    """All that another process needs to make a job's run. Paths start from `directory`.
+
+    `shared` are the settings of the job's variant.
+    """
 
     job: Job
-    given: Flat
+    shared: Settings
     drawn: Flat
+    sources: list[str]
     code: dict[str, str | None]
     every_checkpoint: bool
     data: str
     folder: SweepFolder
     directory: Path
+
+    def settings(self) -> Settings:
+        job = self.job
+        own = {"seed": job.seed, "target": job.held_out or job.target, "sources": self.sources}
+        return resolve(merge(self.shared.flat(), self.drawn, own))
 
 
 def plan_tasks(
@@ -38,7 +49,7 @@ def plan_tasks(
     protocol: Protocol,
     variants: Sequence[Variant],
     folder: SweepFolder,
-) -> tuple[Plan, list[Task]]:
+) -> tuple[SweepManifest, list[Task]]:
     """The tasks come seed by seed and draw by draw, so that a table can be read early."""
     tasks, recipes, directory = list[Task](), {}, Path.cwd()
     for variant in variants:
@@ -53,12 +64,11 @@ def plan_tasks(
         ):
             job = Job(variant=variant.name, target=target, seed=seed, draw=draw, held_out=held_out)
             drawn = variant.drawn(draw, seed, None if protocol.shared_draws else target)
-            own = {"seed": seed, "target": held_out or target, "sources": sources}
-            given, every = merge(variant.given, drawn, own), protocol.leave_one_out
-            tasks.append(Task(job, given, drawn, code, every, data, folder, directory))
+            every = protocol.leave_one_out
+            tasks.append(Task(job, settings, drawn, sources, code, every, data, folder, directory))
     tasks.sort(key=lambda task: (task.job.seed, task.job.draw))
     counts = dict(zip(dataset.domain_names, np.bincount(dataset.domains).tolist(), strict=True))
-    return Plan(domains=counts, variants=recipes, jobs=[task.job for task in tasks]), tasks
+    return SweepManifest(domains=counts, variants=recipes, jobs=[task.job for task in tasks]), tasks
 
 
 def _recipe(variant: Variant, protocol: Protocol, code: dict[str, str | None]) -> Flat:
@@ -79,7 +89,7 @@ def _splits(
             needs = "--leave-one-out needs three" if protocol.leave_one_out else "A sweep needs two"
             raise InputError(f"{needs} domains or more, and {target} leaves {len(sources)}.")
         split = {"target": target, "sources": tuple(sources)}
-        plan.choose_domains(dataset, variant.settings.model_copy(update=split))
+        choose_domains(dataset, variant.settings.model_copy(update=split))
         splits.append((target, None, sources))
         for held_out in sources if protocol.leave_one_out else ():
             splits.append((target, held_out, [name for name in sources if name != held_out]))

@@ -10,13 +10,13 @@ from pydantic import Field, ValidationError
 
 from modekit.core.errors import InputError, explain, listing
 from modekit.core.files import StrPath
-from modekit.train import space
-from modekit.train.configure import Flat, flat_settings, gather, is_general, merge, read_toml
-from modekit.train.fit import new_settings
-from modekit.train.methods import find_method
+from modekit.train.config import space
+from modekit.train.config.layers import flat_settings, gather, is_general, merge, read_toml
+from modekit.train.config.plugins import short_name
+from modekit.train.config.settings import Count, Flat, Names, Options, Settings, canonical_name
+from modekit.train.fit.parent import inherited_settings
+from modekit.train.methods.registry import find_method, resolve
 from modekit.train.models.backbones import small_side
-from modekit.train.plugins import short_name
-from modekit.train.settings import Count, Names, Options, Settings, canonical_name
 
 _BATCH = {"batch_size", "batch_per_domain"}
 
@@ -34,10 +34,9 @@ class Protocol(Options):
 
 @dataclass(frozen=True)
 class Variant:
-    """`given` has the preset's settings too. `fixed` are the user's own, which no draw changes."""
+    """`fixed` are the keys that the user gave, which no draw changes."""
 
     name: str
-    given: Flat
     fixed: frozenset[str]
     settings: Settings
 
@@ -55,9 +54,17 @@ class Variant:
 
 
 def read_variants(
-    asked: Mapping[str, Any], preset: str | None, config: StrPath | None, flags: Flat
+    asked: Mapping[str, Any],
+    preset: str | None,
+    config: StrPath | None,
+    flags: Flat,
+    begun: Mapping[str, Flat],
 ) -> tuple[Protocol, list[Variant]]:
-    """Later wins: the preset, the file's own settings, the flags, the variant's table."""
+    """Later wins: the preset, the file's own settings, the flags, the variant's table.
+
+    `begun` has the stored settings of the variants that have results. Those keep what they took
+    over from a parent.
+    """
     tree = read_toml(Path(config)) if config else {}
     own, tables = (_table(tree.pop(key, {}), key, config) for key in ("sweep", "variants"))
     try:
@@ -83,7 +90,9 @@ def read_variants(
             raise InputError("A sweep takes --targets, or targets under [sweep], and no target.")
         try:
             given = gather(None, None, explicit)
-            variants[name] = Variant(name, given, frozenset(explicit), new_settings(given))
+            stored = begun.get(name, {})
+            inherited = {key: stored.get(key, v) for key, v in inherited_settings(given).items()}
+            variants[name] = Variant(name, frozenset(explicit), resolve(merge(inherited, given)))
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
     if unused:

@@ -9,8 +9,9 @@ from pydantic import TypeAdapter
 from modekit.core.console import log
 from modekit.core.errors import InputError, ModekitError
 from modekit.core.run import Run
-from modekit.train.fit import new_settings, run_training
-from modekit.train.folder import code_of
+from modekit.train.fit.run import fit_run
+from modekit.train.runs.folder import code_of
+from modekit.train.runs.resume import resumed_settings
 from modekit.train.sweep.records import Record
 from modekit.train.sweep.tasks import Task
 
@@ -38,11 +39,18 @@ def attempt(task: Task) -> str | None:
 
 
 def _train(task: Task) -> Record:
-    if code_of(new_settings(task.given)) != task.code:
+    settings = task.settings()
+    if code_of(settings) != task.code:
         raise InputError(f"The file of {task.job.variant} has changed since the sweep began.")
     run = Run(task.folder.run(task.job))
-    result = run_training(
-        task.data, task.given, run.path, True, audit="every" if task.every_checkpoint else "last"
+    if run.started:  # what the settings leave open stays as the run has settled it
+        given = {key: value for key, value in settings.flat().items() if value is not None}
+        settings = resumed_settings(run, given)
+    result = fit_run(
+        task.data,
+        settings,
+        run if run.started else run.path,
+        scored="every" if task.every_checkpoint else "last",
     )
     if result.target_accuracy is None:
         raise ModekitError(

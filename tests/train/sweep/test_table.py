@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from modekit.core import InputError
-from modekit.train.hardware import hardware_name
+from modekit.train.hardware.devices import hardware_name
 from modekit.train.sweep import format_table, table
-from modekit.train.sweep.records import Checkpoint, Job, Plan, Record, SweepFolder
+from modekit.train.sweep.records import Checkpoint, Job, Record, SweepFolder, SweepManifest
 
 
 def record(variant, target, seed, *points, draw=0, held_out=None, kept=0, pace=1.0, on="cpu"):
@@ -39,7 +39,7 @@ def single(variant, target, seed, accuracy, **more):
 def store(path, records, missing=(), images=10, **settings):
     folder, jobs = SweepFolder(Path(path)), [each.job for each in [*records, *missing]]
     variants = {job.variant: settings for job in jobs}
-    folder.extend(Plan(domains=dict.fromkeys("abc", images), variants=variants, jobs=jobs))
+    folder.extend(SweepManifest(domains=dict.fromkeys("abc", images), variants=variants, jobs=jobs))
     for each in records:
         folder.write(each)
     return path

@@ -6,9 +6,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from modekit.train.data.batches import Batch
+from modekit.train.config.settings import Fraction, Options
+from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Method, Setup
-from modekit.train.settings import Fraction, Options
 from modekit.train.styles.fourier import FourierStyle
 
 

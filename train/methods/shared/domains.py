@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from modekit.train.distributed import gathered
+from modekit.train.hardware.distributed import gathered
 
 BALANCED = {"data.balance": "domains"}
 

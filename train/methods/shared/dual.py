@@ -3,10 +3,10 @@
 from pydantic import Field
 from torch.nn import functional as F
 
-from modekit.train.data.batches import Batch
+from modekit.train.config.settings import Fraction, Options, Weight
+from modekit.train.config.space import uniform
+from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Method, Setup
-from modekit.train.settings import Fraction, Options, Weight
-from modekit.train.space import uniform
 
 
 class TwinOptions(Options):

@@ -6,13 +6,13 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
-from modekit.train.data.batches import Batch
-from modekit.train.distributed import gathered
+from modekit.train.config.settings import Options, Weight
+from modekit.train.config.space import log_integer, log_uniform
+from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Method
 from modekit.train.engine.update import Updater
+from modekit.train.hardware.distributed import gathered
 from modekit.train.methods.shared.domains import BALANCED, Groups
-from modekit.train.settings import Options, Weight
-from modekit.train.space import log_integer, log_uniform
 
 
 class PenaltyOptions(Options):

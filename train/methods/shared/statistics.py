@@ -30,7 +30,7 @@ def beta_weights(alpha: float, count: int, device: torch.device) -> Tensor:
     return torch.distributions.Beta(shape, shape, validate_args=False).sample()
 
 
-class Sometimes(nn.Module, ABC):
+class RandomPerturbation(nn.Module, ABC):
     """Perturbs a training batch with some chance, and nothing at test time."""
 
     def __init__(self, chance: float) -> None:

@@ -1,0 +1,17 @@
+"""How two sets of settings differ."""
+
+from modekit.train.config.plugins import short_name
+from modekit.train.config.settings import Flat
+
+CODE_KEYS = ("method", "mechanism")
+_MAY_CHANGE = ("device", "data.cache", "tensorboard")
+
+
+def changed_settings(old: Flat, new: Flat) -> list[str]:
+    """In words, how the settings that both have differ, where that would change the result."""
+    old, new = ({**s, **{k: short_name(s[k]) for k in CODE_KEYS if s.get(k)}} for s in (old, new))
+    return [
+        f"{key} was {old[key]}, and is now {new[key]}"
+        for key in old
+        if key in new and key not in _MAY_CHANGE and old[key] != new[key]
+    ]

@@ -1,0 +1,130 @@
+"""From the dotted keys that users write to typed settings.
+
+Later wins: defaults, preset, file, flags.
+"""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from modekit.core.console import log
+from modekit.core.errors import InputError, explain, listing, unknown
+from modekit.core.files import StrPath, read_text
+from modekit.train.config.settings import MUTUALLY_EXCLUSIVE, Flat, Options, Settings, flatten
+
+_DEFAULTS = Settings().flat()
+_ALIASES = {"lr": "optimizer.lr", "group_by": "data.group_by", "swad": "swad.enabled"}
+
+
+def presets() -> dict[str, Flat]:
+    tables = tomllib.loads((files("modekit.train.config") / "presets.toml").read_text("utf-8"))
+    bases = tables.pop("bases")
+    return {
+        name: flatten(bases[table.pop("base")] if "base" in table else {}) | flatten(table)
+        for name, table in tables.items()
+    }
+
+
+def gather(preset: str | None, config: StrPath | None, *flags: Mapping[str, Any]) -> Flat:
+    """All that the user asked for, under dotted keys."""
+    given = merge(flat_settings(read_toml(Path(config))) if config else {}, *flags)
+    preset = preset or given.get("preset")
+    given.pop("preset", None)
+    if preset is None:
+        return given
+    recipes = presets()
+    if (recipe := recipes.get(str(preset).lower())) is None:
+        raise unknown("preset", preset, recipes)
+    prefix = f"{method_of(given)}.".lower()
+    own = {key.removeprefix(prefix): v for key, v in recipe.items() if key.startswith(prefix)}
+    recipe = {key: v for key, v in recipe.items() if is_general(key)} | own
+    given = merge(recipe, given)
+    if "backbone" in recipe:
+        _warn_of_other_weights(preset, given, recipe["backbone"])
+    if own and given.get("method") == "mode-a" and not given.get("encoder"):
+        log.warning("The preset %s was tuned for AdaIN's VGG encoder and decoder", preset)
+    return given
+
+
+def _warn_of_other_weights(preset: str, given: Flat, backbone: str) -> None:
+    if backbone.startswith("resnet") and given["backbone"] != f"{backbone}.tv_in1k":
+        log.warning(
+            "The preset %s was tuned for torchvision's weights (--backbone %s.tv_in1k). This run "
+            "starts from %s, and other weights may fine-tune badly with it",
+            *(preset, backbone, given.get("model.weights") or f"timm's {given['backbone']}"),
+        )
+    elif given["backbone"].split(".")[0] != backbone:
+        log.warning("The preset %s was tuned for %s, not %s", preset, backbone, given["backbone"])
+
+
+def merge(*layers: Mapping[str, Any]) -> Flat:
+    """Later wins, and replaces any earlier setting that it excludes."""
+    merged: Flat = {}
+    for layer in layers:
+        names = ((key.strip().replace("-", "_"), v) for key, v in flatten(dict(layer)).items())
+        flat = {_ALIASES.get(key, key): value for key, value in names}
+        for group in MUTUALLY_EXCLUSIVE:
+            if any(map(flat.get, group)):
+                merged = {key: value for key, value in merged.items() if key not in group}
+        merged |= flat
+    return merged
+
+
+def is_general(key: str) -> bool:
+    """Whether a key is for every method, and no option of one."""
+    return key in _DEFAULTS or key == "preset"
+
+
+def method_of(given: Flat) -> str:
+    return str(given.get("method", _DEFAULTS["method"]))
+
+
+def validate(given: Flat, own: type[Options]) -> Settings:
+    """Checked settings from dotted keys. Those that are not general are the method's `own`."""
+    if taken := _DEFAULTS.keys() & own.model_fields.keys():
+        raise InputError(
+            f"The method's options need other names than the settings' {listing(taken)}."
+        )
+    known = [*_DEFAULTS, *own.model_fields]
+    tree: dict[str, Any] = {}
+    options = {}
+    for key, value in given.items():
+        if key not in known:
+            raise unknown("setting", key, known)
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if key in _DEFAULTS:
+            section, _, name = key.rpartition(".")
+            (tree.setdefault(section, {}) if section else tree)[name] = value
+        else:
+            options[key] = value
+    try:
+        return Settings(**tree, options=own(**options).model_dump())
+    except ValidationError as error:
+        raise InputError(f"Bad setting: {explain(error)}.") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        tree = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Text needs straight quotes, "
+            "and a path with backslashes needs single ones."
+        ) from error
+    for key, value in flatten(tree).items():
+        if isinstance(value, str) and any(escape in value for escape in "\b\t\n\f\r"):
+            raise InputError(
+                f"{path}: a backslash in {key} was read as an escape ({value!r}). "
+                "Put the value in single quotes."
+            )
+    return tree
+
+
+def flat_settings(table: dict[str, Any]) -> Flat:
+    return {key.removeprefix("options."): value for key, value in flatten(table).items()}

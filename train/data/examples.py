@@ -1,0 +1,105 @@
+"""What training reads: arrays with an entry for each image, looked up by row."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from modekit.core.scores import UNLABELLED, Integers
+from modekit.train.data.augment import to_float
+from modekit.train.hardware.devices import free_memory, upload
+
+_SHARE_OF_GPU_MEMORY = 0.25
+_UPLOAD_ROWS = 512
+
+
+class RowSource(Protocol):
+    """Pixels, features or a teacher's answers, by a data set's rows. Any NumPy array is one."""
+
+    def __getitem__(self, rows: Integers, /) -> NDArray[Any]: ...
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Some `rows` of a data set, with a label and a domain for each. A label may be `UNLABELLED`.
+
+    `inputs` gives uint8 pixels, or features. Each of `cached` reaches a batch under its name.
+    """
+
+    rows: Integers
+    labels: Integers
+    domains: Integers
+    inputs: RowSource
+    cached: Mapping[str, RowSource] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What a method learns from in one step. The tensors are on the run's device.
+
+    Attributes:
+        images: `[n, 3, height, width]` in [0, 1], augmented and in shuffled order.
+        labels: Each image's class, or -1 where it has none. See `labelled`.
+        domains: The number of each image's source.
+        step: The steps before this one.
+        epoch: The epochs before this one.
+        rows: Each image's row in the data set, which is the same in every epoch.
+        cached: By name, whatever else was computed for these rows beforehand.
+    """
+
+    images: Tensor
+    labels: Tensor
+    domains: Tensor
+    step: int = 0
+    epoch: int = 0
+    rows: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
+    cached: Mapping[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def labelled(self) -> Tensor:
+        return self.labels != UNLABELLED
+
+
+class Loader:
+    """Puts examples on a device. With `resident`, a GPU keeps each source that fits in it."""
+
+    def __init__(self, examples: Examples, device: torch.device, resident: bool = False) -> None:
+        self.examples, self._device = examples, device
+        self._columns = upload(np.stack([examples.rows, examples.labels, examples.domains]), device)
+        self._sources = [examples.inputs, *examples.cached.values()]
+        self._held = [self._hold(source) if resident else None for source in self._sources]
+
+    def batch(self, positions: Integers) -> Batch:
+        """The examples at these positions, as they are stored."""
+        index, wanted = upload(positions, self._device), self.examples.rows[positions]
+        inputs, *cached = (
+            upload(source[wanted], self._device) if held is None else held[index]
+            for source, held in zip(self._sources, self._held, strict=True)
+        )
+        rows, labels, domains = self._columns[:, index]
+        images = to_float(inputs) if inputs.dtype == torch.uint8 else inputs.float()
+        named = dict(zip(self.examples.cached, cached, strict=True))
+        return Batch(images, labels, domains, rows=rows, cached=named)
+
+    def in_order(self, size: int, positions: Integers | None = None) -> Iterator[Batch]:
+        positions = np.arange(len(self.examples)) if positions is None else positions
+        for start in range(0, len(positions), size):
+            yield self.batch(positions[start : start + size])
+
+    def _hold(self, source: RowSource) -> Tensor | None:
+        rows = self.examples.rows
+        first = torch.from_numpy(source[rows[:1]])
+        if len(rows) * first.nbytes > _SHARE_OF_GPU_MEMORY * free_memory(self._device):
+            return None
+        held = first.new_empty(len(rows), *first.shape[1:], device=self._device)
+        for start in range(0, len(rows), _UPLOAD_ROWS):
+            part = slice(start, start + _UPLOAD_ROWS)
+            held[part] = torch.from_numpy(source[rows[part]])
+        return held

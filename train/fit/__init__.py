@@ -1,0 +1,1 @@
+"""From labelled domains and settings to a finished run."""

@@ -1,0 +1,46 @@
+"""The model card of a run."""
+
+import numpy as np
+from torch import Tensor
+
+from modekit.core.card import Card, Packed, Source
+from modekit.core.profile import sample_size, with_validation
+from modekit.core.signature import signatures
+from modekit.train.config.plugins import short_name
+from modekit.train.config.settings import Settings
+from modekit.train.data.sources import Sources
+from modekit.train.engine.training import Training
+from modekit.train.engine.validation import fit_temperature
+
+
+def bare_card(settings: Settings, sources: Sources) -> Card:
+    """What the model takes and returns, without what it has seen."""
+    return Card(
+        classes=sources.dataset.classes,
+        size=sources.frame.size,
+        fit=sources.frame.fit,
+        method=short_name(settings.method),
+        backbone=settings.backbone,
+    )
+
+
+def make_card(training: Training, sources: Sources, logits: Tensor) -> Card:
+    """`logits` are the kept checkpoint's, on the validation images."""
+    dataset, learned = sources.dataset, training.method.learned_domain_weights()
+    weights = training.batches.sampler.domain_weights if learned is None else learned
+    described = {}
+    for domain, name in enumerate(dataset.domain_names):
+        rows = sources.training[dataset.domains[sources.training] == domain]
+        labels, counts = np.unique(dataset.labels[rows], return_counts=True)
+        sample = np.random.default_rng(0).permutation(np.flatnonzero(dataset.domains == domain))
+        sample = sample[: sample_size(len(dataset.domain_names))]
+        described[name] = Source(
+            images=len(rows),
+            weight=float(weights[domain]),
+            class_counts=dict(zip(labels.tolist(), counts.tolist(), strict=True)),
+            signatures=Packed.of(signatures(sources.pixels[sample]), "<f2"),
+        )
+    temperature = fit_temperature(logits, training.validation.labels)
+    seen = {"temperature": temperature, "sources": described}
+    card = bare_card(training.settings, sources).model_copy(update=seen)
+    return with_validation(card, training.validation.predictions(logits / temperature))

@@ -1,0 +1,42 @@
+"""Settling what the user left open: the size, the length and the backbone's learning rate."""
+
+import torch
+from torch import nn
+
+from modekit.train.config.settings import OptimizerSettings, Settings
+from modekit.train.models.backbones import is_transformer, small_side
+
+_CPU_STEPS = 500  # MODE-F on ResNet-18 at 96 pixels then fits in half an hour of two cores
+_MOST_EPOCHS = 30
+_TRANSFORMER_LR = 2e-5
+
+
+def with_size(settings: Settings, device: torch.device) -> Settings:
+    side = small_side(settings.backbone) or (224 if device.type == "cuda" else 96)
+    return settings.model_copy(update={"size": settings.size or (side, side)})
+
+
+def choose_length(
+    settings: Settings, per_epoch: int, device: torch.device
+) -> tuple[int | None, int]:
+    """The epochs, unless the length is given in steps, and the steps."""
+    if settings.steps:
+        return None, settings.steps
+    fitting = _MOST_EPOCHS if device.type == "cuda" else round(_CPU_STEPS / per_epoch)
+    epochs = settings.epochs or max(1, min(_MOST_EPOCHS, fitting))
+    return epochs, epochs * per_epoch
+
+
+def choose_optimizer(settings: Settings, backbone: nn.Module) -> OptimizerSettings:
+    """A pretrained transformer forgets what it knew at the rates that suit a ResNet."""
+    optimizer = settings.optimizer
+    if optimizer.backbone_factor or not (first_weights(settings) and is_transformer(backbone)):
+        return optimizer
+    factor = min(1, _TRANSFORMER_LR / optimizer.lr) if optimizer.name != "sgd" else 1
+    return optimizer.model_copy(update={"backbone_factor": factor})
+
+
+def first_weights(settings: Settings) -> str | None:
+    """Where the backbone's first weights come from, unless they are random."""
+    downloads = settings.model.pretrained and not small_side(settings.backbone)
+    return settings.init or settings.model.weights or ("pretrained weights" if downloads else None)

@@ -1,0 +1,1 @@
+"""The device and the precision, and several processes under torchrun."""

@@ -1,0 +1,1 @@
+"""Methods that make the domains' features alike."""

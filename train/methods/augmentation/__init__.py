@@ -1,0 +1,1 @@
+"""Methods that change the images, or their feature statistics."""

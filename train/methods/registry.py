@@ -1,0 +1,138 @@
+"""The registry of training methods. A run names its method by the key here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import nn
+
+from modekit.core.console import log
+from modekit.core.errors import InputError
+from modekit.train.config.layers import merge, method_of, validate
+from modekit.train.config.plugins import Plugins
+from modekit.train.config.settings import Flat, Settings, canonical_name
+from modekit.train.engine.method import Method, Setup
+from modekit.train.hardware import seeds
+from modekit.train.methods.alignment.coral import CORAL
+from modekit.train.methods.alignment.dann import DANN
+from modekit.train.methods.augmentation.ccfp import CCFP, LearnedPerturbation
+from modekit.train.methods.augmentation.cirl import CIRL
+from modekit.train.methods.augmentation.cnsn import CNSN, CrossSelfNorm
+from modekit.train.methods.augmentation.crossgrad import CrossGrad
+from modekit.train.methods.augmentation.ddaig import DDAIG
+from modekit.train.methods.augmentation.dsu import DSU
+from modekit.train.methods.augmentation.fact import FACT
+from modekit.train.methods.augmentation.mixstyle import MixStyle
+from modekit.train.methods.augmentation.mixup import Mixup
+from modekit.train.methods.augmentation.padain import PAdaIN
+from modekit.train.methods.erm import ERM
+from modekit.train.methods.mode.mode_a import ModeA
+from modekit.train.methods.mode.mode_f import ModeF
+from modekit.train.methods.robust.groupdro import GroupDRO
+from modekit.train.methods.robust.irm import IRM
+from modekit.train.methods.robust.rsc import RSC
+from modekit.train.methods.robust.vrex import VREx
+from modekit.train.models.classifier import Parent
+from modekit.train.styles.mechanism import StyleMechanism
+
+METHODS: dict[str, type[Method]] = {
+    "erm": ERM,
+    "mode-f": ModeF,
+    "mode-a": ModeA,
+    "ccfp": CCFP,
+    "mixstyle": MixStyle,
+    "dsu": DSU,
+    "padain": PAdaIN,
+    "fact": FACT,
+    "cirl": CIRL,
+    "cnsn": CNSN,
+    "mixup": Mixup,
+    "crossgrad": CrossGrad,
+    "ddaig": DDAIG,
+    "groupdro": GroupDRO,
+    "irm": IRM,
+    "vrex": VREx,
+    "coral": CORAL,
+    "dann": DANN,
+    "rsc": RSC,
+}
+# The inserted modules that act at test time too, which a run names. Each takes its channels.
+INSERTED_MODULES: dict[str, Callable[[int], nn.Module]] = {
+    "learned-perturbation": LearnedPerturbation,
+    "cross-self-norm": CrossSelfNorm,
+}
+OTHER_METHODS = Plugins[Method]("method", Method)
+OTHER_MECHANISMS = Plugins[StyleMechanism]("mechanism", StyleMechanism)
+
+
+@dataclass(frozen=True)
+class MethodInfo:
+    """`options` holds the defaults, and `descriptions` says what each option does.
+
+    `settings` are those of the general defaults that the method changes.
+    """
+
+    name: str
+    paper: str
+    options: dict[str, object]
+    descriptions: dict[str, str]
+    settings: dict[str, object]
+
+
+def find_method(name: str) -> type[Method]:
+    return METHODS.get(canonical_name(name)) or OTHER_METHODS.find(name, METHODS)
+
+
+def resolve(given: Flat) -> Settings:
+    """Checked settings, with the method's defaults and all its options filled in."""
+    method = find_method(method_of(given))
+    return validate(merge(method.defaults, given), method.Options)
+
+
+def choose_mechanism(settings: Settings, given: StyleMechanism | None) -> StyleMechanism | None:
+    """The user's own, from Python or by the setting."""
+    if given is None and not settings.mechanism:
+        return None
+    if not find_method(settings.method).takes_mechanism:
+        raise InputError(f"The method {settings.method} has no use for a style mechanism.")
+    if settings.mechanism is None:
+        return given
+    if given is not None:
+        raise InputError("Give a mechanism as an argument or as a setting, not as both.")
+    seeds.reseed(settings.seed, seeds.MECHANISM)
+    return OTHER_MECHANISMS.find(settings.mechanism)()
+
+
+def build_method(
+    settings: Settings,
+    classes: int,
+    domains: int,
+    rows: int,
+    *,
+    fresh: bool = False,
+    mechanism: StyleMechanism | None = None,
+    parent: Parent | None = None,
+    method: type[Method] | None = None,
+) -> Method:
+    """The settings' method, or `method`, with the seed's first weights. See `Setup`."""
+    assert settings.size, "the size is settled first"
+    method = method or find_method(settings.method)
+    seeds.reseed(settings.seed, seeds.BUILD)
+    return method(Setup(settings, settings.size, classes, domains, fresh, mechanism, parent, rows))
+
+
+def list_methods() -> list[MethodInfo]:
+    """Each training method, those of installed packages too, with its paper and its options.
+
+    A package's method that cannot be loaded is left out, with a warning.
+    """
+    found = []
+    for name in dict.fromkeys([*METHODS, *OTHER_METHODS.installed()]):
+        try:
+            method = find_method(name)
+        except InputError as error:
+            log.warning("%s", error)
+            continue
+        options = method.Options.model_construct().model_dump()
+        texts = {key: field.description or "" for key, field in method.Options.model_fields.items()}
+        found.append(MethodInfo(name, method.paper, options, texts, dict(method.defaults)))
+    return found

@@ -1,0 +1,1 @@
+"""Methods that train against the worst case, or for invariance."""

@@ -1,0 +1,1 @@
+"""A run's folder: claiming, resuming, saving, loading and migrating it."""

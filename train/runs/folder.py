@@ -1,0 +1,97 @@
+"""Claiming a folder for a run, and writing down what the run is."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import cast
+
+from filelock import FileLock, Timeout
+
+from modekit.core.errors import InputError
+from modekit.core.files import StrPath, remove_partials, require_empty, write_json
+from modekit.core.formats import RUN_FORMAT
+from modekit.core.run import RUNS, Run
+from modekit.train.config.plugins import fingerprint, short_name
+from modekit.train.config.settings import Settings
+from modekit.train.data.sources import Sources
+from modekit.train.hardware import distributed
+from modekit.train.methods.registry import METHODS, OTHER_MECHANISMS, find_method
+from modekit.train.runs.images import record_of
+from modekit.train.styles.mechanism import StyleMechanism
+
+
+def refuse_if_taken(out: Path) -> None:
+    if Run(out).started:
+        raise InputError(
+            f"{out} already holds a run, which is never overwritten. "
+            "Give another --out, or add --resume to go on with it."
+        )
+    require_empty(out)
+
+
+@contextmanager
+def claimed(out: StrPath | None, method: str) -> Iterator[Run]:
+    """A run folder that only the leading process writes while the block lasts."""
+    distributed.all_gather(None)  # all have looked at the folder as it was
+    with ExitStack() as stack:
+        run = stack.enter_context(_locked(out, method)) if distributed.is_main_process() else None
+        yield cast(Run, distributed.all_gather(run)[0])
+
+
+@contextmanager
+def _locked(out: StrPath | None, method: str) -> Iterator[Run]:
+    try:
+        path = _new_folder(method) if out is None else Path(out)
+        path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path / ".lock", timeout=0)
+        held = lock.acquire()
+    except Timeout as error:
+        raise InputError(f"Another process is writing the run {out}.") from error
+    except OSError as error:
+        raise InputError(f"Cannot write a run to {out or RUNS}: {error.strerror}.") from error
+    with held:
+        remove_partials(path)
+        yield Run(path)
+
+
+def _new_folder(method: str) -> Path:
+    RUNS.mkdir(exist_ok=True)
+    while True:
+        path = RUNS / f"{time.strftime('%Y%m%d-%H%M%S')}-{method.rpartition(':')[2].lower()}"
+        with suppress(FileExistsError):
+            path.mkdir()
+            return path
+        time.sleep(0.2)
+
+
+def begin(
+    run: Run, settings: Settings, data: StrPath, sources: Sources, mechanism: StyleMechanism | None
+) -> None:
+    refuse_if_taken(run.path)  # again, now that the lock is held
+    manifest = {
+        "format": RUN_FORMAT,
+        "modekit": version("modekit"),
+        "data": str(Path(data).resolve()),
+        "settings": settings.model_dump(mode="json"),
+        "code": code_of(settings),
+        "mechanism": mechanism_name(mechanism),
+        "skipped": {p.path: p.message for p in sources.problems if p.kind == "unreadable"},
+    }
+    write_json(run / Run.MANIFEST, manifest)
+    write_json(run / Run.SPLIT, record_of(sources), indent=None)
+
+
+def code_of(settings: Settings) -> dict[str, str | None]:
+    """A digest of each file from outside the project that the run's training calls."""
+    classes: dict[str, type] = {}
+    if settings.method not in METHODS:
+        classes[settings.method] = find_method(settings.method)
+    if settings.mechanism:
+        classes[settings.mechanism] = OTHER_MECHANISMS.find(settings.mechanism)
+    return {short_name(name): fingerprint(plugin) for name, plugin in classes.items()}
+
+
+def mechanism_name(mechanism: StyleMechanism | None) -> str | None:
+    return None if mechanism is None else type(mechanism).__name__

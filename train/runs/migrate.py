@@ -1,0 +1,46 @@
+"""Runs of earlier formats, in today's terms. Their files stay as they are."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from modekit.train.config.settings import Settings
+from modekit.train.models.classifier import Classifier
+from modekit.train.runs.description import (
+    Description,
+    InsertedModule,
+    StoredExplorer,
+    search_options,
+)
+
+_INSERTED = {
+    "ccfp": ("learned-perturbation", ("stem", "pool", "stage1", "stage2", "stage3")),
+    "cnsn": ("cross-self-norm", ("stage1", "stage2", "stage3", "stage4")),
+}
+_MECHANISM_WITH_WEIGHT = {
+    "explorer.mechanism.centre": "fourier",
+    "explorer.mechanism.encoder.stem.0.weight": "adain",
+    "explorer.mechanism.encoder.layers.0.weight": "adain-vgg",
+}
+
+
+def describe_format_1(
+    manifest: Mapping[str, Any],
+    settings: Settings,
+    classifier: Classifier,
+    weights: Collection[str],
+    note: Mapping[str, Any],
+) -> Description:
+    """Format 1 kept the whole method, so the method's name and those of its weights tell all."""
+    description = Description(needs_code=note.get("needs_code", False))
+    if settings.method in _INSERTED:
+        kind, names = _INSERTED[settings.method]
+        points = classifier.find_points(names)[: settings.options.get("modules")]
+        description.inserted = [InsertedModule(kind=kind, point=point) for point in points]
+    if {"explorer.fixed", "log_weights"} <= set(weights):  # MODE, or a subclass of it
+        found = (kind for name, kind in _MECHANISM_WITH_WEIGHT.items() if name in weights)
+        description.explorer = StoredExplorer(
+            mechanism=None if manifest.get("mechanism") else next(found, None),
+            search=search_options(settings.options),
+            beta=settings.options["beta"],
+        )
+    return description

@@ -1,0 +1,45 @@
+"""Saving a run's classifier, without what only training needs."""
+
+import torch
+from torch import Tensor
+
+from modekit.core.card import Card
+from modekit.core.files import write_json, write_text
+from modekit.core.formats import RUN_FORMAT
+from modekit.core.run import Run
+from modekit.train.config.settings import Settings
+from modekit.train.engine.method import Method
+from modekit.train.engine.state import save_tensors
+from modekit.train.methods.registry import METHODS
+from modekit.train.runs.description import Description, StoredMethod, bare_classifier, describe
+
+_KEPT = ("classifier.", "explorer.")
+
+
+def save_model(run: Run, method: Method, settings: Settings, card: Card, images: Tensor) -> None:
+    """Write the weights and the card. `images` test whether the description says all.
+
+    A user's method is kept whole, since `load_run(method=...)` hands it back.
+    """
+    description, weights = describe(method), method.state_dict()
+    if not _answers_alike(method, description, settings, card, images):
+        description.needs_code = True
+    elif settings.method in METHODS:
+        weights = {name: value for name, value in weights.items() if name.startswith(_KEPT)}
+    if (manifest := run.manifest())["format"] != RUN_FORMAT:  # an earlier modekit began the run
+        write_json(run / Run.MANIFEST, manifest | {"format": RUN_FORMAT})
+    save_tensors(run / Run.WEIGHTS, weights, description.model_dump(mode="json"))
+    write_text(run / Run.CARD, card.model_dump_json())
+
+
+@torch.no_grad()
+def _answers_alike(
+    method: Method, description: Description, settings: Settings, card: Card, images: Tensor
+) -> bool:
+    network = description.model_copy(update={"explorer": None})
+    try:
+        rebuilt = StoredMethod(bare_classifier(settings, card), network, settings, card)
+        rebuilt.to(images.device).eval().load(method.state_dict())
+        return torch.allclose(rebuilt.classifier(images), method.classifier(images), atol=1e-4)
+    except (AttributeError, KeyError, RuntimeError):  # the method has replaced a part of it
+        return False
