@@ -80,6 +80,8 @@ def main(arguments: list[str] | None = None) -> None:
                 f"This needs {error.name}, which an install for inference leaves out. "
                 "Use an ONNX file, or install modekit with all its dependencies."
             )
+        if isinstance(error, MemoryError):
+            error = ModekitError("Out of memory. Allow more, or take a smaller --batch-size.")
         if not isinstance(error, ModekitError | OSError):
             raise
         print(f"Error: {printable(str(error))}", file=sys.stderr)

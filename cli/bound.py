@@ -57,10 +57,13 @@ def bound(
 ) -> None:
     """Say how far a site is, and estimate Theorem 2's terms."""
     from modekit import theory
-    from modekit.core.files import check_output
+    from modekit.core.outputs import is_data_name, protect_inputs
 
-    if report:
-        check_output(report)
+    protect_inputs(
+        report, filter(None, (model, target, baseline, data, (method or "").rpartition(":")[0]))
+    )
+    if report and report.is_file() and is_data_name(report.name):
+        raise BadParameter(f"{report} exists, and is no report.", param_hint="--report")
     constants = theory.Constants(b0, b1, loss_cap, diameter, weight_lipschitz, confidence)
     if model and is_onnx(model):
         from modekit.infer import Predictor

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from modekit.cli.show import Json, print_json, say, table
 
-Data = Annotated[Path, Argument(metavar="DATA", help="A folder of images, or a CSV table.")]
+Data = Annotated[Path, Argument(metavar="DATA", help="A folder of images, or a table.")]
 Layout = Annotated[
     Literal["auto", "domains", "classes"] | None,
     Option(help="What the top folders are, where that is ambiguous."),
@@ -20,6 +20,18 @@ GroupBy = Annotated[
     Option(metavar="PATTERN", help="Paths with the same match of this regex stay on one side."),
 ]
 
+Columns = Annotated[
+    str | None,
+    Option(metavar="ROLE=NAME,...", help="A table's columns: path=scan,label=finding,domain=ward."),
+]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Of tables and lists, such as cp1252. [default: utf-8]")
+]
+PixelRange = Annotated[
+    str | None,
+    Option(metavar="LOW,HIGH", help="Black and white in images of more than 8 bits: 0,4095."),
+]
+
 _PROBLEMS_SHOWN = 200
 
 
@@ -28,13 +40,25 @@ def check(
     layout: Layout = None,
     lists: Lists = None,
     group_by: GroupBy = None,
+    columns: Columns = None,
+    encoding: Encoding = None,
+    pixel_range: PixelRange = None,
     sheet: Annotated[Path | None, Option(metavar="FILE.png", help="Draw a contact sheet.")] = None,
     json: Json = False,
 ) -> None:
     """Count a data set's images, and list its problems."""
     from modekit import core
 
-    result = core.check(data, layout=layout or "auto", lists=lists, group_by=group_by, sheet=sheet)
+    result = core.check(
+        data,
+        layout=layout or "auto",
+        lists=lists,
+        group_by=group_by,
+        columns=columns,
+        encoding=encoding,
+        pixel_range=pixel_range,
+        sheet=sheet,
+    )
     if json:
         return print_json(result)
     say(f"Layout: {result.layout}\n")

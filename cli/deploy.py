@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
+from modekit.cli.data import Columns, Encoding, Layout, Lists
 from modekit.cli.show import Json, percent, print_json, say, table
 from modekit.cli.training import MovedData, RunFolder
 
@@ -114,13 +115,17 @@ def _exit_if_any(failures: "list[Failure]") -> None:
 
 def evaluate(
     model: Annotated[Path, Argument(metavar="RUN|MODEL.onnx")],
-    folder: Annotated[Path, Argument(metavar="FOLDER", help="Labelled images, or a CSV table.")],
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="Labelled images, or a table.")],
     confusion: Annotated[
         Path | None, Option(metavar="FILE.png", help="Draw the confusion matrix.")
     ] = None,
     mistakes: Annotated[
         Path | None, Option(metavar="FILE.csv", help="List the files that it got wrong.")
     ] = None,
+    layout: Layout = None,
+    lists: Lists = None,
+    columns: Columns = None,
+    encoding: Encoding = None,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
@@ -136,7 +141,16 @@ def evaluate(
         from modekit.train import load_run
 
         loaded = load_run(model, device=device)
-    result = core.evaluate(loaded, folder, confusion=confusion, mistakes=mistakes)
+    result = core.evaluate(
+        loaded,
+        folder,
+        confusion=confusion,
+        mistakes=mistakes,
+        layout=layout or "auto",
+        lists=lists,
+        columns=columns,
+        encoding=encoding,
+    )
     print_json(result) if json else _show(result)
     _exit_if_any(result.failures)
 

@@ -50,6 +50,9 @@ _FLAGS = {
     "data.layout": data.Layout,
     "data.lists": data.Lists,
     "data.group_by": data.GroupBy,
+    "data.columns": data.Columns,
+    "data.encoding": data.Encoding,
+    "data.pixel_range": data.PixelRange,
     "device": _flag(str, "[default: auto]", "auto|cpu|cuda"),
     "init": _flag(Path, "Start from its weights, with its method and settings.", "RUN"),
 }

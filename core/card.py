@@ -6,8 +6,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
+from modekit.core.depth import PixelRange
 from modekit.core.errors import InputError, explain
 from modekit.core.formats import CARD_FORMAT, check_format
 from modekit.core.images import Fit, Frame
@@ -67,10 +68,11 @@ class Source(_Record):
 class Card(_Record):
     """What a model takes, what it returns, and what it has seen."""
 
-    format: int = CARD_FORMAT
+    format: int = 1
     classes: tuple[str, ...]
     size: tuple[PositiveInt, PositiveInt]
     fit: Fit
+    pixel_range: PixelRange | None = Field(default=None, exclude_if=lambda given: given is None)
     method: str
     backbone: str
     precision: str = "fp32"
@@ -78,9 +80,22 @@ class Card(_Record):
     validation_accuracy: float | None = None
     sources: dict[str, Source] = {}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _oldest_format(cls, fields: Any) -> Any:
+        """A reader of format 1 would pass over the range, and see black images."""
+        ranged = isinstance(fields, dict) and fields.get("pixel_range")
+        return {"format": 2} | fields if ranged else fields
+
+    @model_validator(mode="after")
+    def _ordered_range(self) -> Self:
+        if self.pixel_range and not self.pixel_range[0] < self.pixel_range[1]:
+            raise ValueError("the pixel range is empty")
+        return self
+
     @property
     def frame(self) -> Frame:
-        return Frame(self.size, self.fit)
+        return Frame(self.size, self.fit, self.pixel_range)
 
     @classmethod
     def parse(cls, text: str, origin: object) -> "Card":

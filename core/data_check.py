@@ -1,20 +1,31 @@
 """Looking a data set over before training on it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from modekit.core.console import Bar
-from modekit.core.data.dataset import DomainDataset, Problem
+from modekit.core.data.dataset import DomainDataset, NoLabelsError, Problem, Split
 from modekit.core.data.index import Layout, index_dataset
-from modekit.core.data.problems import copy_problems, index_problems, near_copy_problems
+from modekit.core.data.problems import (
+    blank_problems,
+    copy_problems,
+    index_problems,
+    leak_problems,
+    near_copy_problems,
+)
+from modekit.core.depth import parse_range
 from modekit.core.files import StrPath
 from modekit.core.images import Frame, load_image
-from modekit.core.loading import decode_batches, digest
-from modekit.core.pictures import Tile, check_picture, save_sheet
+from modekit.core.loading import decode_batches, digest, is_blank
+from modekit.core.pictures import Tile, check_picture, protect_dataset, save_sheet
+from modekit.core.scores import UNLABELLED
 
-_FRAME = Frame((64, 64))
 _SHEET_DOMAINS, _SHEET_CLASSES, _SHEET_COLUMNS = 40, 24, 12
 
 
@@ -35,15 +46,21 @@ def check(
     layout: Layout = "auto",
     lists: str | None = None,
     group_by: str | None = None,
+    columns: str | Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    pixel_range: str | Sequence[float] | None = None,
     sheet: StrPath | None = None,
 ) -> CheckResult:
     """Count a data set's images, decode each, and list its problems.
 
     Args:
-        data: A folder of images, or a CSV table.
+        data: A folder of images, with or without labels, or a table.
         layout: What the top folders are, where that is ambiguous.
         lists: The folder of the official split lists, or "none".
         group_by: A regular expression. Paths with the same match are one group.
+        columns: A table's columns, as in "path=scan,label=finding".
+        encoding: That of tables and lists, if it is not UTF-8.
+        pixel_range: The values of black and of white, in images of more than 8 bits a channel.
         sheet: A picture to draw, with a sample of each domain and class.
 
     Returns:
@@ -54,44 +71,62 @@ def check(
     """
     if sheet is not None:
         check_picture(Path(sheet))
-    dataset = index_dataset(data, layout=layout, lists=lists, group_by=group_by)
-    problems = index_problems(dataset)
+    frame = Frame((64, 64), pixel_range=None if pixel_range is None else parse_range(pixel_range))
+    index = partial(index_dataset, data, group_by=group_by, columns=columns, encoding=encoding)
+    try:
+        dataset = index(layout=layout, lists=lists)
+    except NoLabelsError as error:
+        dataset = index(require_labels=False)
+        lack = Problem("unlabelled", str(data), f"fit to predict, but not to train on. {error}")
+        dataset = replace(dataset, layout="unlabelled images", problems=(lack, *dataset.problems))
+    protect_dataset(sheet, dataset)
+    problems, blank = index_problems(dataset), list[str]()
     digests: list[int] = []
     thumbnails = np.zeros((len(dataset), 16, 16), np.uint8)
     with Bar("Reading images", len(dataset)) as bar:
-        for batch in decode_batches(map(dataset.path, range(len(dataset))), _FRAME):
+        for batch in decode_batches(map(dataset.path, range(len(dataset))), frame):
             grey = batch.images.reshape(-1, 16, 4, 16, 12).mean(axis=(2, 4), dtype=np.float32)
             thumbnails[len(digests) + np.flatnonzero(batch.readable)] = grey.round()
             images = iter(batch.images)
             digests += (digest(next(images)) if readable else 0 for readable in batch.readable)
+            paths = compress(batch.paths, batch.readable)
+            blank += compress(paths, map(is_blank, batch.images))
             problems += (Problem("unreadable", f.path, f.message) for f in batch.failures.values())
             bar.advance(len(batch.paths))
     pictures = np.array(digests, np.uint64)
+    problems += blank_problems(blank, frame)
+    problems += _leaks(dataset, pictures)
     problems += copy_problems(dataset, pictures)
     problems += near_copy_problems(dataset, pictures, thumbnails)
     if sheet is not None and pictures.any():
-        _draw(dataset.where(pictures != 0), Path(sheet))
+        _draw(dataset.where(pictures != 0), Path(sheet), frame)
     counts = {
         domain: dict(zip(dataset.classes, row, strict=True))
         for domain, row in zip(dataset.domain_names, dataset.counts().tolist(), strict=True)
     }
-    domains = {domain: sum(row.values()) for domain, row in counts.items()}
+    domains = dict(zip(dataset.domain_names, np.bincount(dataset.domains).tolist(), strict=True))
     return CheckResult(dataset.layout, domains, list(dataset.classes), counts, problems)
 
 
-def _draw(dataset: DomainDataset, path: Path) -> None:
+def _leaks(dataset: DomainDataset, digests: NDArray[np.uint64]) -> Iterator[Problem]:
+    test = dataset.splits == Split.TEST
+    paths = [dataset.path(row) for row in np.flatnonzero(test)]
+    return leak_problems(paths, np.isin(digests[test], digests[~test & (digests != 0)]))
+
+
+def _draw(dataset: DomainDataset, path: Path, frame: Frame) -> None:
     """A row for each domain, with the classes in the same columns throughout."""
     generator = np.random.default_rng(0)
-    classes = dataset.classes[:_SHEET_CLASSES]
+    classes = dict(enumerate(dataset.classes[:_SHEET_CLASSES])) or {UNLABELLED: ""}
     each = max(1, _SHEET_COLUMNS // len(classes))
     rows = []
     for domain, name in enumerate(dataset.domain_names[:_SHEET_DOMAINS]):
         tiles: list[Tile | None] = []
-        for label, title in enumerate(classes):
+        for label, title in classes.items():
             found = np.flatnonzero((dataset.domains == domain) & (dataset.labels == label))
             chosen = generator.permutation(found)[:each]
             for row in chosen:
-                image = load_image(dataset.path(row), Frame((128, 128), "pad"))
+                image = load_image(dataset.path(row), replace(frame, size=(128, 128), fit="pad"))
                 tiles.append(Tile(image, f"{name}\n{title}"))
             tiles += [None] * (each - len(chosen))
         rows.append(tiles)

@@ -1,8 +1,9 @@
 """Scoring any model on labelled images."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, dataclass, fields, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,16 @@ import numpy as np
 from modekit.core import scores
 from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset, Split
-from modekit.core.data.index import index_dataset
+from modekit.core.data.index import Layout, index_dataset
 from modekit.core.errors import InputError, listing
-from modekit.core.files import StrPath, check_output, write_text
+from modekit.core.files import StrPath, write_text
 from modekit.core.images import Pixels
-from modekit.core.loading import Failure
+from modekit.core.loading import Failure, digest
 from modekit.core.model import Model
-from modekit.core.pictures import check_picture, save_confusion
+from modekit.core.outputs import protect_inputs
+from modekit.core.pictures import check_picture, protect_dataset, save_confusion
 from modekit.core.predictions import Predictions, predict_rows
+from modekit.core.run import Run
 from modekit.core.scores import UNLABELLED
 from modekit.core.spreadsheet import csv_line
 
@@ -32,7 +35,10 @@ class Mistake:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Images of `unknown_classes`, which the model lacks, and `failures` enter no score."""
+    """Images of `unknown_classes`, which the model lacks, and `failures` enter no score.
+
+    `trained_on` counts the scored images that are among a run's own. An ONNX file cannot tell.
+    """
 
     accuracy: float
     images: int
@@ -44,6 +50,7 @@ class Evaluation:
     mistakes: list[Mistake]
     unknown_classes: dict[str, int]
     failures: list[Failure]
+    trained_on: int | None = None
 
 
 def evaluate(
@@ -52,6 +59,10 @@ def evaluate(
     *,
     confusion: StrPath | None = None,
     mistakes: StrPath | None = None,
+    layout: Layout = "auto",
+    lists: str | None = None,
+    columns: str | Mapping[str, str] | None = None,
+    encoding: str | None = None,
 ) -> Evaluation:
     """Score a model on a data set in any layout. Where it has a test split, on that alone.
 
@@ -60,6 +71,7 @@ def evaluate(
         folder: Labelled images, or a CSV table. Classes are matched to the model's by name.
         confusion: A picture of the confusion matrix to draw.
         mistakes: A CSV file to write, with the images that the model got wrong.
+        layout, lists, columns, encoding: How to read the data, as for `check`.
 
     Returns:
         The scores, the mistakes, and the images that entered no score.
@@ -69,21 +81,47 @@ def evaluate(
     """
     if confusion is not None:
         check_picture(Path(confusion))
-    if mistakes is not None:
-        check_output(Path(mistakes))
-    dataset = index_dataset(folder, model_classes=model.card.classes)
+        if mistakes is not None and Path(mistakes).resolve() == Path(confusion).resolve():
+            raise InputError(f"--confusion and --mistakes both name {mistakes}. Change one.")
+    dataset = index_dataset(
+        folder,
+        layout=layout,
+        lists=lists,
+        columns=columns,
+        encoding=encoding,
+        model_classes=model.card.classes,
+    )
+    protect_dataset(confusion, dataset)
+    protect_inputs(mistakes, chain([getattr(model, "path", folder)], dataset.inputs()))
     log.info("Layout: %s", dataset.layout)
     for problem in dataset.problems:
         log.warning("%s: %s: %s", problem.kind, problem.path, problem.message)
     dataset = images_to_score(dataset)
-    predictions = predict_labelled(model, dataset)
+    seen, digests = _source_digests(model), list[int]()
+    collect = (lambda images: digests.extend(map(digest, images))) if seen else None
+    predictions = predict_labelled(model, dataset, collect)
     result = _summarise(predictions, dataset, model.card.classes)
+    if seen:
+        result = replace(result, trained_on=sum(found in seen for found in digests))
+    if result.trained_on:
+        log.warning(
+            "%d of the %d test images were trained on or used for validation, which flatters "
+            "the accuracy",
+            *(result.trained_on, result.images),
+        )
     if confusion is not None:
         save_confusion(predictions, model.card.classes, Path(confusion))
     if mistakes is not None:
         rows = [[field.name for field in fields(Mistake)], *map(astuple, result.mistakes)]
         write_text(Path(mistakes), "".join(map(csv_line, rows)))
     return result
+
+
+def _source_digests(model: Model) -> set[int]:
+    run = getattr(model, "run", None)
+    if not (isinstance(run, Run) and (run / Run.SPLIT).is_file()):
+        return set()
+    return {int(text, 16) for text in run.read(Run.SPLIT)["digests"]}
 
 
 def images_to_score(whole: DomainDataset) -> DomainDataset:

@@ -4,14 +4,19 @@ import json
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
+
+from filelock import FileLock, Timeout
 
 from modekit.core.errors import InputError
 
 StrPath = str | os.PathLike[str]
-_PARTIAL = ".partial-"
+_PARTIAL, _LOCK = ".partial-", ".lock"
+_SECONDS_TO_LOCK = 60
 
 
 def cache_home() -> Path:
@@ -38,14 +43,37 @@ def require_empty(folder: Path) -> None:
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """A temporary folder, which `remove_partials` finds if its writer is killed."""
-    with tempfile.TemporaryDirectory(dir=parent, prefix=_PARTIAL) as folder:
+    with (
+        tempfile.TemporaryDirectory(dir=parent, prefix=_PARTIAL) as folder,
+        FileLock(Path(folder, _LOCK)),
+    ):
         yield Path(folder)
 
 
 def remove_partials(folder: Path) -> None:
-    """Delete what killed writers left behind. The caller holds the folder's lock."""
+    """Delete what killed writers left behind. A living writer holds its scratch folder's lock."""
     for scratch in folder.glob(f"{_PARTIAL}*"):
-        shutil.rmtree(scratch)
+        with suppress(OSError):  # which a Timeout is too
+            old = time.time() - scratch.stat().st_mtime > _SECONDS_TO_LOCK
+            if old or any(path.name != _LOCK for path in scratch.iterdir()):
+                with FileLock(scratch / _LOCK, blocking=False):
+                    pass
+                shutil.rmtree(scratch)
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Keep other processes of modekit from writing `path` meanwhile."""
+    real = path.resolve()
+    lock = FileLock(real.with_name(f".{real.name}{_LOCK}"), blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another process is writing {path}. Wait for it to end.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager
@@ -55,16 +83,22 @@ def replacing(path: Path) -> Iterator[Path]:
     It has a folder to itself, as some libraries write files of their own beside the one asked for.
     """
     check_output(path)
+    with naming(path), scratch_folder(path.parent) as scratch:
+        partial = scratch / path.name
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+
+@contextmanager
+def naming(output: object) -> Iterator[None]:
+    """A failure to write, as on a full disk, names `output`, and not a temporary file."""
     try:
-        with scratch_folder(path.parent) as scratch:
-            partial = scratch / path.name
-            yield partial
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
-            partial.replace(path)
+        yield
     except OSError as error:
         if error.filename is None or _PARTIAL in str(error.filename):
-            error.filename = str(path)
+            error.filename = str(output)
         raise
 
 
@@ -81,11 +115,26 @@ def write_json(path: Path, document: object, indent: int | None = 2) -> None:
     write_text(path, json.dumps(document, indent=indent) + "\n")
 
 
-def read_text(path: Path) -> str:
-    """A UTF-8 file, with or without a byte-order mark."""
+def open_bytes(path: StrPath) -> IO[bytes]:
+    """Open a file to read. A named pipe that nobody writes to is empty, and does not hang."""
+
+    def opener(name: str, flags: int) -> int:
+        if not hasattr(os, "O_NONBLOCK"):
+            return os.open(name, flags)
+        descriptor = os.open(name, flags | os.O_NONBLOCK)
+        os.set_blocking(descriptor, True)
+        return descriptor
+
+    return open(path, "rb", opener=opener)
+
+
+def read_text(path: Path, encoding: str | None = None, remedy: str = "") -> str:
+    """A text file, by default in UTF-8, with or without a byte-order mark."""
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+        return path.read_text(encoding or "utf-8").removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not {encoding or 'UTF-8'} text. Save it again as UTF-8{remedy}."
+        ) from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error

@@ -5,7 +5,7 @@ Each kind has its own, so a file whose format has not changed still opens in an 
 
 from modekit.core.errors import InputError
 
-CARD_FORMAT = 1
+CARD_FORMAT = 2
 RUN_FORMAT = 2
 SWEEP_FORMAT = 1
 

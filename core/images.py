@@ -1,34 +1,45 @@
 """The one decoder and the one resize, shared by training, inference and diagnosis."""
 
 import io
+import logging
 import os
 import struct
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
+from modekit.core import depth
 from modekit.core.errors import InputError
-from modekit.core.files import StrPath
+from modekit.core.files import StrPath, open_bytes
 
 Fit = Literal["squash", "pad", "crop"]
 Pixels = NDArray[np.uint8]
-ImageSource = StrPath | Image.Image | Pixels
+ImageSource = StrPath | bytes | Image.Image | Pixels
 
 MAX_PIXELS = 250_000_000
 PADDING = (128, 128, 128)
-_HEIF_SUFFIXES = (".heic", ".heif")
+_HEIF_SUFFIXES, _HEIF_BRANDS = (".heic", ".heif"), (b"ftyphei", b"ftypmif")
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
     *(".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", *_HEIF_SUFFIXES),
 )
-# What Pillow's decoders raise on damaged files.
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error)
+# What the decoders raise on damaged files.
+_DAMAGE = (
+    *(OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error),
+    *(LookupError, ArithmeticError),
+)
+_ORIENTATION = ExifTags.Base.Orientation
+_JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+_JPEG_FILLER = b"".join(
+    b"\x5a" * 32 + bytes([0xFF, restart]) for restart in [*range(0xD0, 0xD8)] * 2
+)
 
 
 class ImageError(InputError):
@@ -41,10 +52,14 @@ class ImageError(InputError):
 
 @dataclass(frozen=True)
 class Frame:
-    """The size (height, width) that a model takes, and how an image reaches it."""
+    """The size (height, width) that a model takes, and how an image reaches it.
+
+    `pixel_range` has the values of black and of white in images of more than 8 bits a channel.
+    """
 
     size: tuple[int, int]
     fit: Fit = "squash"
+    pixel_range: depth.PixelRange | None = None
 
 
 def is_image_name(name: str) -> bool:
@@ -55,7 +70,7 @@ def load_image(source: ImageSource, frame: Frame) -> Pixels:
     """An image as a viewer shows it, fitted to the frame: uint8 RGB, `[height, width, 3]`.
 
     Args:
-        source: A path, a PIL image, or a uint8 array in grey, RGB or RGBA.
+        source: A path, a file's bytes, a PIL image, or a uint8 array in grey, RGB or RGBA.
         frame: The size and the fit, such as a model's `card.frame`.
 
     Raises:
@@ -63,23 +78,88 @@ def load_image(source: ImageSource, frame: Frame) -> Pixels:
     """
     if isinstance(source, np.ndarray):
         return _render(_from_array(source), frame)
-    name = "a PIL image" if isinstance(source, Image.Image) else os.fspath(source)
+    name = _name_of(source)
     try:
         if isinstance(source, Image.Image):
             return _render(source.copy(), frame)
-        with Image.open(name, formats=_formats()) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            # A large JPEG decodes several times faster at a fraction of its size.
-            image.draft(None, (2 * max(frame.size),) * 2)
-            return _render(image, frame)
+        with io.BytesIO(source) if isinstance(source, bytes) else open_bytes(name) as file:
+            return _decode(file if file.seekable() else io.BytesIO(file.read()), frame)
     except Image.DecompressionBombError as error:
         limit = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
         raise ImageError(name, limit) from error
+    except MemoryError:
+        raise ImageError(name, "too large for the memory that is left") from None
+    except depth.UnsupportedImage as error:
+        raise ImageError(name, str(error)) from error
+    except ImportError as error:
+        raise ImageError(name, "its decoder is missing: pip install imagecodecs") from error
     except UnidentifiedImageError as error:
-        raise ImageError(name, _why_unidentified(Path(name))) from error
+        raise ImageError(name, _why_unidentified(source)) from error
     except _DAMAGE as error:
         raise ImageError(name, getattr(error, "strerror", None) or f"damaged ({error})") from error
+
+
+def _name_of(source: StrPath | bytes | Image.Image) -> str:
+    if isinstance(source, Image.Image):
+        return "a PIL image"
+    return "an image's bytes" if isinstance(source, bytes) else os.fspath(source)
+
+
+def stored_range(path: str) -> depth.PixelRange | None:
+    """The least and the greatest value in a file of more than 8 bits a channel, if they differ."""
+    with suppress(*_DAMAGE, ImportError, depth.UnsupportedImage), open_bytes(path) as file:
+        try:
+            values = depth.deep_samples(Image.open(file, formats=_formats()), file)
+        except UnidentifiedImageError:
+            values = depth.read_tiff(file)[0]
+        if values is not None:
+            colours = np.atleast_3d(values)[..., :3]
+            finite = colours[np.isfinite(colours)]
+            low, high = float(finite.min()), float(finite.max())
+            return (low, high) if low < high else None
+    return None
+
+
+def _decode(file: IO[bytes], frame: Frame) -> Pixels:
+    try:
+        return _decode_with_pillow(file, frame)
+    except _DAMAGE:
+        file.seek(0)
+        signature = file.read(4)
+        if signature in depth.TIFF_SIGNATURES:
+            values, orientation = depth.read_tiff(file)
+            image = Image.fromarray(depth.eight_bit(values, frame.pixel_range))
+            image.getexif()[_ORIENTATION] = orientation
+            return _render(image, frame)
+        if signature.startswith(_JPEG_START) and (whole := _ended(signature + file.read())):
+            return _decode_with_pillow(whole, frame)
+        raise
+
+
+def _decode_with_pillow(file: IO[bytes], frame: Frame) -> Pixels:
+    with Image.open(file, formats=_formats()) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        # A large JPEG decodes several times faster at a fraction of its size.
+        image.draft(None, (2 * max(frame.size),) * 2)
+        return _render(image, frame, file)
+
+
+def _ended(jpeg: bytes) -> IO[bytes] | None:
+    """The JPEG with its end marker, if it lacks nothing else.
+
+    Given the marker, the decoder makes up whatever is missing. So the picture is whole only if
+    it stays the same when other data is put before the marker.
+    """
+    start = jpeg.removesuffix(b"\xff")
+    with suppress(*_DAMAGE):
+        plain, filled = (
+            Image.open(io.BytesIO(start + filler + _JPEG_END), formats=["JPEG"]).tobytes()
+            for filler in (b"", _JPEG_FILLER)
+        )
+        if plain == filled:
+            return io.BytesIO(start + _JPEG_END)
+    return None
 
 
 @cache
@@ -87,6 +167,10 @@ def _formats() -> tuple[str, ...]:
     """Set Pillow up. Its other formats stay closed: some start outside programs."""
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    # Their remarks name no file. Whatever keeps an image from being read is raised.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    for library in ("PIL", "tifffile", "imagecodecs"):
+        logging.getLogger(library).addHandler(logging.NullHandler())
     formats = ("JPEG", "PNG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
     try:
         from pillow_heif import register_heif_opener
@@ -96,11 +180,20 @@ def _formats() -> tuple[str, ...]:
     return (*formats, "HEIF")
 
 
-def _why_unidentified(path: Path) -> str:
-    if path.stat().st_size == 0:
+def _why_unidentified(source: StrPath | bytes | Image.Image) -> str:
+    start = source if isinstance(source, bytes) else b""
+    if isinstance(source, str | os.PathLike):
+        if not Path(source).is_file():
+            return "a pipe or a device, not a file"
+        with open_bytes(source) as file:
+            start = file.read(64)
+    if not start:
         return "the file is empty"
-    if path.suffix.lower() in _HEIF_SUFFIXES and "HEIF" not in _formats():
+    heif = start[4:11] in _HEIF_BRANDS or _name_of(source).lower().endswith(_HEIF_SUFFIXES)
+    if heif and "HEIF" not in _formats():
         return "HEIC needs modekit's extra 'heif': pip install pillow-heif"
+    if start.startswith(b"version https://git-lfs"):
+        return "a Git LFS pointer in the image's place: run 'git lfs pull'"
     return "not an image in a known format"
 
 
@@ -114,12 +207,12 @@ def _from_array(array: Pixels) -> Image.Image:
     return Image.fromarray(array)
 
 
-def _render(image: Image.Image, frame: Frame) -> Pixels:
-    image.load()
+def _render(image: Image.Image, frame: Frame, file: IO[bytes] | None = None) -> Pixels:
+    image = _eight_bit(image, frame.pixel_range, file)
     with suppress(*_DAMAGE):  # cameras write malformed EXIF, and viewers put up with it
         ImageOps.exif_transpose(image, in_place=True)
     profile = image.info.get("icc_profile")
-    image = _opaque(_eight_bit(image))
+    image = _opaque(image)
     height, width = frame.size
     if frame.fit == "crop":
         image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
@@ -136,18 +229,22 @@ def _render(image: Image.Image, frame: Frame) -> Pixels:
     return np.array(image)
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scale deep grey images, which Pillow's own conversion would clip to white."""
-    if not image.mode.startswith(("I", "F")):
+def _eight_bit(
+    image: Image.Image, pixel_range: depth.PixelRange | None, file: IO[bytes] | None
+) -> Image.Image:
+    """Scale deep images, which Pillow's own conversion would clip to white."""
+    values = depth.deep_samples(image, file if pixel_range else None)
+    if values is None:
+        image.load()
         return image
-    values = np.asarray(image)
-    white = 65535 if image.mode != "F" else 1
-    if not image.mode.startswith("I;16") and np.nanmax(values) > white:
-        raise ValueError(f"its values exceed {white}, so white is unknown: save it with 16 bits")
-    grey = np.nan_to_num(values * np.float32(255 / white), copy=False)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey.clip(0, 255, out=grey).round(out=grey).astype(np.uint8))
+    levels = depth.eight_bit(values, pixel_range)
+    if values.ndim == 2 and "transparency" in image.info:
+        levels[values == image.info["transparency"]] = 255
+    scaled = Image.fromarray(levels)
+    scaled.info = {key: value for key, value in image.info.items() if key != "transparency"}
+    with suppress(*_DAMAGE):
+        scaled.getexif()[_ORIENTATION] = image.getexif()[_ORIENTATION]
+    return scaled
 
 
 def _opaque(image: Image.Image) -> Image.Image:

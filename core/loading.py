@@ -11,10 +11,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from modekit.core.images import Frame, ImageError, Pixels, load_image
+from modekit.core.images import PADDING, Frame, ImageError, Pixels, load_image
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_LEAST_CONTRAST = 20  # of 255. Twelve bits in a file of sixteen reach 16
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,16 @@ def decode(paths: list[str], frame: Frame) -> Decoded:
 
 def decode_batches(paths: Iterable[str], frame: Frame, size: int = 32) -> Iterator[Decoded]:
     return map_ahead(lambda batch: decode(batch, frame), batched(paths, size), min(cores(), 16))
+
+
+def is_blank(image: Pixels) -> bool:
+    """Whether an image is nearly one colour, apart from any padding."""
+    middle = image[len(image) // 2, :, 0]
+    if np.ptp(middle[middle != PADDING[0]].tolist() or [0]) >= _LEAST_CONTRAST:  # most end here
+        return False
+    picture = (image != PADDING).any(axis=2)
+    pixels = image[picture.any(axis=1)][:, picture.any(axis=0)].reshape(-1, 3)
+    return not len(pixels) or bool(np.ptp(pixels, axis=0).max() < _LEAST_CONTRAST)
 
 
 def digest(image: Pixels) -> int:

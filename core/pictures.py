@@ -1,22 +1,30 @@
 """Drawing to picture files. Matplotlib is imported only when something is drawn."""
 
+import logging
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from modekit.core.data.dataset import DomainDataset
 from modekit.core.errors import InputError, listing
-from modekit.core.files import check_output, replacing
-from modekit.core.images import Pixels
+from modekit.core.files import StrPath, check_output, replacing
+from modekit.core.images import Pixels, is_image_name
+from modekit.core.outputs import PICTURE_MARK, protect_inputs
 from modekit.core.predictions import Predictions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
+_MARKS: dict[str, dict[str, Any]] = {
+    ".png": {"metadata": {"Software": PICTURE_MARK}},
+    **{suffix: {"pil_kwargs": {"comment": PICTURE_MARK}} for suffix in (".jpg", ".jpeg")},
+}
 _MOST_CLASSES_DRAWN = 60
 
 
@@ -32,14 +40,24 @@ def check_picture(path: Path) -> None:
     check_output(path)
 
 
+def protect_dataset(picture: StrPath | None, dataset: DomainDataset) -> None:
+    """Refuse a picture that would replace one of a data set's images, or be taken for one."""
+    protect_inputs(picture, dataset.inputs())
+    if picture is not None and is_image_name(Path(picture).name):
+        homes = {entry.file.rpartition("/")[0] for entry in dataset.entries} - {""}
+        if Path(picture).parent.resolve() in {(dataset.root / home).resolve() for home in homes}:
+            raise InputError(f"{picture} would lie among the images. Give another folder.")
+
+
 @contextmanager
 def figure(width: float, height: float) -> Iterator["Figure"]:
     """A figure, in inches, on which a user's `$x$` stays text."""
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
-    with rc_context(style):  # type: ignore[arg-type]
+    with rc_context(style), warnings.catch_warnings(action="ignore", category=UserWarning):  # type: ignore[arg-type]
         yield Figure(figsize=(width, height), layout="constrained")
 
 
@@ -49,7 +67,7 @@ def drawing(path: Path, width: float, height: float) -> Iterator["Figure"]:
     check_picture(path)
     with figure(width, height) as canvas, replacing(path) as partial:
         yield canvas
-        canvas.savefig(partial, dpi=100)
+        canvas.savefig(partial, dpi=100, **_MARKS.get(path.suffix.lower(), {}))
 
 
 def save_sheet(rows: Sequence[Sequence[Tile | None]], path: Path) -> None:

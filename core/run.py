@@ -2,16 +2,19 @@
 
 import json
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from modekit.core.card import Card
 from modekit.core.console import log
-from modekit.core.errors import InputError
+from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath, read_text
 from modekit.core.formats import RUN_FORMAT, check_format
 
 RUNS = Path("runs")
+_SPLIT_LISTS = ("classes", "domain_names", "files", "labels", "domains", "digests", "validation")
+_RESULT_FIGURES = ("validation_accuracy", "final_loss", "seconds_per_step", "steps", "kept_step")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,13 @@ class Run:
     BOARD = "tensorboard"
     RESULT = "result.json"
 
+    _FIELDS: ClassVar[dict[str, dict[str, type]]] = {
+        MANIFEST: {"format": int},
+        SPLIT: dict.fromkeys(_SPLIT_LISTS, list),
+        CHECKPOINTS: {"checkpoints": list, "seconds": Real, "hardware": str},
+        RESULT: dict.fromkeys(_RESULT_FIGURES, Real),
+    }
+
     def __truediv__(self, name: str) -> Path:
         return self.path / name
 
@@ -44,19 +54,31 @@ class Run:
 
     def read(self, name: str) -> Any:
         try:
-            return json.loads(read_text(self / name))
+            document = json.loads(read_text(self / name))
         except json.JSONDecodeError as error:
             raise InputError(f"{self / name} is damaged: {error}.") from error
+        self._require(name, document, self._FIELDS.get(name, {}))
+        return document
+
+    def _require(self, name: str, document: object, fields: dict[str, type]) -> None:
+        found = document if isinstance(document, dict) else {}
+        if lacking := [key for key, kind in fields.items() if not isinstance(found.get(key), kind)]:
+            raise InputError(
+                f"{self / name} is damaged, or modekit did not write it: it lacks "
+                f"{listing(lacking)}. Restore it, or train again."
+            )
 
     def manifest(self) -> dict[str, Any]:
         manifest = self.read(self.MANIFEST)
-        if not isinstance(manifest, dict) or not {"format", "settings"} <= manifest.keys():
-            raise InputError(f"{self.path} is not a run: modekit did not write its run.json.")
         check_format(manifest["format"], RUN_FORMAT, self.path)
+        self._require(self.MANIFEST, manifest, {"settings": dict, "data": str})
         return manifest
 
     def card(self) -> Card:
-        return Card.parse(read_text(self / self.CARD), self.path)
+        card = Card.parse(read_text(self / self.CARD), self.path)
+        if not card.sources:
+            raise InputError(f"{self / self.CARD} is damaged: it has no sources. Restore it.")
+        return card
 
 
 def recent_runs() -> list[Run]:

@@ -10,7 +10,7 @@ import onnx
 from modekit.core.card import METADATA_KEY, Card
 from modekit.core.console import log
 from modekit.core.errors import InputError, ModekitError, unknown
-from modekit.core.files import StrPath, check_output, replacing
+from modekit.core.files import StrPath, check_output, remove_partials, replacing
 from modekit.core.predictions import Predictions
 from modekit.core.profile import with_validation
 from modekit.core.scores import Integers
@@ -83,6 +83,7 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise InputError(f"--out {path}: the name must end in .onnx.")
     check_output(path)
+    remove_partials(path.parent)
     images = RunImages(model.run, model.card.frame, data)
     real = images.present or data is not None or precision != "fp32"
     rows = _sample(images.validation, _VERIFIED_IMAGES[precision])

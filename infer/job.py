@@ -1,20 +1,22 @@
 """Predicting many files, with the results written as they come."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO, get_args
+from typing import Literal, TextIO, get_args
 
 from modekit.core.console import Bar, log
 from modekit.core.data.dataset import Problem
-from modekit.core.data.listing import count_images, list_images
+from modekit.core.data.listing import STDIN, count_images, list_images
 from modekit.core.errors import InputError, unknown
-from modekit.core.files import StrPath, check_output
+from modekit.core.files import StrPath, check_output, naming, sole_writer
 from modekit.core.loading import Failure
+from modekit.core.outputs import protect_inputs
 from modekit.infer.predictor import Predictor
-from modekit.infer.resume import ExistingRows
+from modekit.infer.resume import ExistingRows, note_model
 from modekit.infer.rows import Columns, Format, Row, line
 from modekit.infer.runtime import Device
 
@@ -65,7 +67,8 @@ def predict(
         The rows that were kept, and the images that could not be read, which raise nothing.
 
     Raises:
-        InputError: The model cannot be opened, a path gives no image, or `out` cannot be resumed.
+        InputError: The model cannot be opened, a path gives no image, or `out` is an input, is
+            being written by another process, or cannot be resumed.
     """
     arguments = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     target = Path(out) if isinstance(out, str | os.PathLike) else out
@@ -82,13 +85,18 @@ def predict(
 
     problems: list[Problem] = []
     waiting, resumed, end = list_images(arguments, problems), 0, 0
-    if resume and isinstance(target, Path) and target.exists():
-        existing = ExistingRows(target, format, predictor, columns)
-        waiting, resumed, end = existing.without(waiting), existing.count, existing.end
-        log.info("Resuming after %d rows", resumed)
-
     rows, failures, images = [], [], 0
-    with _opened(target, end) as file, Bar("Predicting", total, resumed, beside=file) as bar:
+    with ExitStack() as stack:
+        if isinstance(target, Path) and (target.is_file() or not target.exists()):
+            protect_inputs(target, _inputs(model, arguments))
+            stack.enter_context(sole_writer(target))
+            if resume and target.exists():
+                existing = ExistingRows(target, format, predictor, columns)
+                waiting, resumed, end = existing.without(waiting), existing.count, existing.end
+                log.info("Resuming after %d rows", resumed)
+            note_model(target, predictor.card)
+        file = stack.enter_context(_opened(target, end))
+        bar = stack.enter_context(Bar("Predicting", total, resumed, beside=file))
         if file and not end:
             file.write(columns.header(format))
         for outcome in predictor.stream(waiting):
@@ -121,12 +129,23 @@ def _format_of(target: Path | TextIO | None, format: Format | None) -> Format:
     raise InputError(f"{target}: end the name in .csv or .jsonl, or give --format.")
 
 
+def _inputs(model: StrPath, arguments: list[str]) -> Iterator[StrPath | int]:
+    named = [argument for argument in arguments if argument != STDIN]
+    yield from (model, *named)
+    yield from list_images((name for name in named if not Path(name).is_dir()), [])
+    if STDIN in arguments:
+        with suppress(OSError):  # it need not be a file
+            yield sys.stdin.fileno()
+
+
 @contextmanager
 def _opened(target: Path | TextIO | None, end: int) -> Iterator[TextIO | None]:
     if not isinstance(target, Path):
-        yield target
+        with naming(getattr(target, "name", "the output")):
+            yield target
         return
     if end:
         os.truncate(target, end)
-    with target.open("a" if end else "w", encoding="utf-8", errors="surrogateescape") as file:
+    mode: Literal["a", "w"] = "a" if end else "w"
+    with naming(target), target.open(mode, encoding="utf-8", errors="surrogateescape") as file:
         yield file

@@ -56,7 +56,8 @@ class Predictor:
         for name, value in (("batch_size", batch_size), ("threads", threads)):
             if value is not None and value < 1:
                 raise InputError(f"{name} must be 1 or more, not {value}.")
-        self._session, self.device = open_session(Path(model), device, threads)
+        self.path = Path(model)
+        self._session, self.device = open_session(self.path, device, threads)
         metadata = self._session.get_modelmeta().custom_metadata_map
         if METADATA_KEY not in metadata:
             raise InputError(
@@ -93,7 +94,7 @@ class Predictor:
 
     def predict(self, images: ImageSource | Iterable[ImageSource]) -> list[Prediction]:
         """A prediction for each path, PIL image or uint8 array. An unreadable one raises."""
-        single = isinstance(images, str | os.PathLike | Image.Image) or (
+        single = isinstance(images, str | bytes | os.PathLike | Image.Image) or (
             isinstance(images, np.ndarray) and images.ndim < 4
         )
         sources: Iterable[ImageSource] = [images] if single else images  # type: ignore[list-item,assignment]

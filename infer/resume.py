@@ -4,14 +4,17 @@ import csv
 import os
 from array import array
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 
 import numpy as np
 
+from modekit.core.card import Card
+from modekit.core.console import log
 from modekit.core.errors import InputError
 from modekit.infer.predictor import Prediction, Predictor
-from modekit.infer.rows import Columns, Format, Row, flat, read_rows
+from modekit.infer.rows import Columns, Format, Row, read_rows
 
 _ROWS_CHECKED = 16
 _TOLERANCE = 5e-3  # between devices
@@ -20,23 +23,30 @@ _TOLERANCE = 5e-3  # between devices
 class ExistingRows:
     """The rows that a file already has, at eight bytes each.
 
-    The first of them are predicted again, so that two models' answers never share a file.
+    Two models' answers never share a file: the first rows whose images are still there are
+    predicted again. Where all are gone, the note that `note_model` left decides.
     """
 
     def __init__(self, out: Path, format: Format, predictor: Predictor, columns: Columns) -> None:
         keys, first, self.end = array("Q"), list[Row](), 0
-        threshold = columns.min_confidence
+        threshold, classes = columns.min_confidence, set(columns.classes)
+        names = columns.names()
         try:
             for row, end in read_rows(out, format):
                 keys.append(_key(row["path"]))
                 self.end = end
-                if len(first) < _ROWS_CHECKED:
+                if list(row) != names:
+                    raise _refusal(out, "has other columns than this model and these options give")
+                if row["label"] not in classes:
+                    raise _refusal(out, f"is from another model, with the class {row['label']}")
+                if len(first) < _ROWS_CHECKED and os.path.isfile(row["path"]):  # noqa: PTH113
                     first.append(row)
                 marked = str(row.get("uncertain")).lower() == "true"
                 if marked != (threshold is not None and float(row["confidence"]) < threshold):
                     raise _refusal(out, "was written with another --min-confidence")
-            _compare(out, first, predictor, columns)
-            if not first and not _starts_like(out, columns.header(format) or '{"path"'):
+            if keys and not _compare(out, first, predictor):
+                _check_note(out, predictor.card)
+            if not keys and not _starts_like(out, columns.header(format) or '{"path"'):
                 raise _refusal(out, "is not a file of such predictions")
         except (ValueError, KeyError, TypeError, AttributeError, csv.Error) as error:
             raise _refusal(out, "is not a file of predictions") from error
@@ -65,15 +75,38 @@ def _starts_like(out: Path, opening: str) -> bool:
         return expected.startswith(file.read(len(expected)))
 
 
-def _compare(out: Path, rows: list[Row], predictor: Predictor, columns: Columns) -> None:
+def _compare(out: Path, rows: list[Row], predictor: Predictor) -> bool:
+    """Whether any of the rows could be checked."""
+    checked = False
     for old, new in zip(rows, predictor.stream(row["path"] for row in rows), strict=True):
         if isinstance(new, Prediction):
-            if list(old) != list(flat(columns.row(new))):
-                raise _refusal(out, "has other columns than these options give")
-            known = old["label"] in columns.classes
-            now = new.probabilities[columns.classes.index(old["label"])] if known else np.inf
+            now, checked = new.probabilities[predictor.card.classes.index(old["label"])], True
             if abs(now - float(old["confidence"])) > _TOLERANCE:
                 raise _refusal(out, f"is from another model, or {old['path']} has changed")
+    return checked
+
+
+def note_model(out: Path, card: Card) -> None:
+    """Leave a hidden file beside `out`, which says what model wrote it."""
+    with suppress(OSError):  # the rows matter more
+        _note(out).write_text(_fingerprint(card))
+
+
+def _check_note(out: Path, card: Card) -> None:
+    if not _note(out).is_file():
+        log.warning("The images in %s are gone, so its model cannot be checked", out)
+    elif _note(out).read_text() != _fingerprint(card):
+        raise _refusal(out, "is from another model")
+
+
+def _note(out: Path) -> Path:
+    return out.with_name(f".{out.name}.model")
+
+
+def _fingerprint(card: Card) -> str:
+    answers = [s.validation.top_probabilities.data for s in card.sources.values() if s.validation]
+    figures = (card.classes, card.temperature, answers)
+    return blake2b(ascii(figures).encode(), digest_size=16).hexdigest()
 
 
 def _refusal(out: Path, cause: str) -> InputError:

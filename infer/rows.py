@@ -41,9 +41,11 @@ class Columns:
                 row["probabilities"] = dict(zip(self.classes, values, strict=True))
         return row
 
+    def names(self) -> list[str]:
+        return list(flat(self.row(Prediction("", "", 0, np.zeros(len(self.classes), np.float32)))))
+
     def header(self, format: Format) -> str:
-        blank = Prediction("", "", 0, np.zeros(len(self.classes), np.float32))
-        return csv_line(flat(self.row(blank))) if format == "csv" else ""
+        return csv_line(self.names()) if format == "csv" else ""
 
 
 def flat(row: Row) -> Row:

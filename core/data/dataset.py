@@ -1,41 +1,27 @@
 """The index of a data set."""
 
-import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from enum import IntFlag
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from modekit.core.data.names import Split, domain_key, name_key
+from modekit.core.data.parquet import image_path
 from modekit.core.errors import InputError, unknown
 from modekit.core.scores import UNLABELLED, Integers
+
+__all__ = ["DomainDataset", "Entry", "NoLabelsError", "Problem", "Split", "name_key"]
 
 MAX_CLASSES = 50_000
 
 
-class Split(IntFlag):
-    """The official splits that an image is in. PACS lists an image in two."""
-
-    NONE = 0
-    TRAIN = 1
-    VALIDATION = 2
-    TEST = 4
-
-    def __str__(self) -> str:
-        return (self.name or "").lower()
-
-
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), Split.TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "crossval"), Split.VALIDATION),
-    **dict.fromkeys(("test", "testing"), Split.TEST),
-}
+class NoLabelsError(InputError):
+    """There are images, but nothing that gives their classes."""
 
 
 @dataclass(frozen=True)
@@ -58,21 +44,12 @@ class Entry(NamedTuple):
     group: str = ""
 
 
-@lru_cache(maxsize=2**16)
-def name_key(name: str) -> str:
-    """What two spellings of one class share: `Dog` and `dog`, composed and decomposed accents."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
-
-
-@lru_cache(maxsize=2**12)
-def domain_key(name: str) -> str:
-    """What `Real World`, `Real_World` and `RealWorld` share."""
-    return name_key(name).replace(" ", "").replace("_", "")
-
-
 @dataclass(frozen=True)
 class DomainDataset:
-    """Images with their labels, domains, official splits and groups, in a stable order."""
+    """Images with their labels, domains, official splits and groups, in a stable order.
+
+    `origins` are the folder, the tables and the lists that it was read from.
+    """
 
     root: Path
     layout: str
@@ -83,6 +60,7 @@ class DomainDataset:
     domains: Integers
     splits: Integers
     problems: tuple[Problem, ...] = ()
+    origins: tuple[Path, ...] = ()
 
     @classmethod
     def of(
@@ -117,7 +95,12 @@ class DomainDataset:
         return len(self.entries)
 
     def path(self, row: int | np.integer) -> str:
-        return os.path.join(self.root, self.entries[row].file)  # noqa: PTH118 (five times faster)
+        return image_path(self.root, self.entries[row].file)
+
+    def inputs(self) -> Iterator[Path | str]:
+        """All that no output may replace."""
+        yield from self.origins
+        yield from map(self.path, range(len(self)))
 
     def counts(self) -> Integers:
         """Labelled images by domain and class."""
@@ -146,7 +129,9 @@ class DomainDataset:
         if mask.all():
             return self
         entries = [self.entries[row] for row in np.flatnonzero(mask)]
-        return replace(self.of(self.root, self.layout, entries), problems=self.problems)
+        return replace(
+            self.of(self.root, self.layout, entries, self.problems), origins=self.origins
+        )
 
     def only(self, names: Sequence[str]) -> "DomainDataset":
         return self.where(np.isin(self.domains, [self.domain_names.index(n) for n in names]))

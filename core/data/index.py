@@ -1,15 +1,28 @@
 """From a path to the index of the data set there, whatever its layout."""
 
+import io
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from modekit.core.data.columns import parse_columns
 from modekit.core.data.dataset import DomainDataset, Entry, Problem
 from modekit.core.data.folders import Levels, read_folders
+from modekit.core.data.leftovers import leftover_problems
 from modekit.core.data.listing import read_any_folders
-from modekit.core.data.lists import SplitList, apply_lists, entries_of_lists, find_lists
-from modekit.core.data.table import find_header, read_table
+from modekit.core.data.lists import (
+    SplitList,
+    apply_lists,
+    entries_of_lists,
+    find_lists,
+    is_list_name,
+)
+from modekit.core.data.locate import Locator
+from modekit.core.data.precedence import are_classes, coverage_problems, why_folders_win
+from modekit.core.data.table import TableReader
+from modekit.core.data.tables import Tables, find_tables, join_tables, split_of_table
 from modekit.core.data.walk import Folder, walk
 from modekit.core.errors import InputError, listing, unknown
 from modekit.core.files import StrPath
@@ -19,82 +32,166 @@ Layout = Literal["auto", "domains", "classes"]
 _LEVELS: dict[str, Levels | None] = {"auto": None, "domains": "domains", "classes": "classes"}
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """One way to read the data. `files` are the tables or lists that it has dealt with."""
+
+    layout: str
+    entries: list[Entry]
+    problems: list[Problem] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+
+
 def index_dataset(
     data: StrPath,
     *,
     layout: Layout = "auto",
     lists: str | None = None,
     group_by: str | None = None,
+    columns: str | Mapping[str, str] | None = None,
+    encoding: str | None = None,
     model_classes: Collection[str] = (),
     require_labels: bool = True,
 ) -> DomainDataset:
-    """Index a folder or a CSV table. No image is opened.
+    """Index a folder or a table. No image is decoded.
 
     `layout` says what the top folders are, where that is ambiguous; a model's classes settle it
     too. `lists` is the folder of the split lists, or "none". `group_by` is a regular expression:
-    images whose paths give the same match are one group.
+    images whose paths give the same match are one group. `columns` names a table's columns, as
+    in "path=scan,label=finding", and `encoding` is that of tables and lists.
 
     Without `require_labels`, a folder is one domain in any layout, and unlabelled images stay in.
     """
     path = Path(data)
+    _check_arguments(path, layout, encoding)
+    problems: list[Problem] = []
+    root, folders = (path, list(walk(path, problems))) if path.is_dir() else (path.parent, [])
+    locator = Locator(root, lambda: folders or list(walk(root, [])))
+    reader = TableReader(locator, parse_columns(columns), encoding, require_labels)
+    if not folders:
+        table = reader.read(path)
+        entries = join_tables(root, [table], table.problems, alone=True)
+        reading = _Reading(f"the table {path.name}{table.choices}", entries, table.problems)
+    elif not require_labels and any(folder.images for folder in folders):
+        images = read_any_folders(folders, path.resolve().name, model_classes)
+        reading = _Reading("any folders", list(images))
+    else:
+        reading = _read_tree(root, folders, reader, _LEVELS[layout], lists, model_classes)
+    entries = reading.entries if group_by is None else _grouped(reading.entries, group_by)
+    dataset = DomainDataset.of(root, reading.layout, entries, [*problems, *reading.problems])
+    return replace(dataset, origins=(path, *reading.files))
+
+
+def _check_arguments(path: Path, layout: str, encoding: str | None) -> None:
     if layout not in _LEVELS:
         raise unknown("layout", layout, _LEVELS)
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
+    except LookupError as error:
+        raise InputError(f"--encoding {encoding} is unknown. Try cp1252 or utf-16.") from error
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a folder of images or a CSV table.")
-    if path.is_file() and is_image_name(path.name):
+    if not path.is_dir() and is_image_name(path.name):
         raise InputError(f"{path} is one image. Give a folder of images or a CSV table.")
-    problems: list[Problem] = []
-    folders = list(walk(path, problems)) if path.is_dir() else []
-    if folders and not require_labels:
-        images = read_any_folders(folders, path.resolve().name, model_classes)
-        return DomainDataset.of(path, "any folders", images, problems)
-    table = path if path.is_file() else _table_in(path, folders[0]) if layout == "auto" else None
-    root = table.parent if table else path
 
-    if table:
-        entries, found = read_table(table, problems, require_labels), f"the table {table.name}"
-    else:
-        split_lists = _split_lists(root, folders, lists)
-        if any(folder.images for folder in folders):
-            entries, found = read_folders(root, folders, _LEVELS[layout], model_classes, problems)
-            if split_lists:
-                entries = apply_lists(root, entries, split_lists, problems)
-            if split_lists and any(entry.split for entry in entries):
-                found += " with split lists"
-        elif split_lists:
-            entries, found = entries_of_lists(split_lists), "split lists"
-        else:
+
+def _read_tree(
+    root: Path,
+    folders: Sequence[Folder],
+    reader: TableReader,
+    levels: Levels | None,
+    lists: str | None,
+    model_classes: Collection[str],
+) -> _Reading:
+    """By the tables or by the folders, with an account of all that was not used."""
+    if levels and reader.given:
+        raise InputError("--layout reads the folders, and --columns a table. Give only one.")
+    tables = Tables() if levels else find_tables(root, folders, reader)
+    by_folders: _Reading | InputError
+    try:
+        by_folders = _read_folders(root, folders, levels, lists, reader.encoding, model_classes)
+    except InputError as error:
+        by_folders = error
+    sound = None
+    if isinstance(by_folders, _Reading) and not reader.given:
+        sound = by_folders.entries if are_classes(by_folders.entries, model_classes) else None
+    reading = _read_tables(root, folders, tables, sound)
+    for path, fault in tables.errors.items():
+        if split_of_table(root, path) if reading else sound is None:  # its labels are needed
+            raise fault
+    if reading is None and reader.given:
+        reasons = list(tables.unused.values())[:5]
+        raise InputError(" ".join([f"--columns: no table in {root} can be used.", *reasons]))
+    chosen = reading or by_folders
+    unused = [
+        Problem("unused-table", str(p), f"not used. {why}") for p, why in tables.unused.items()
+    ]
+    if isinstance(chosen, InputError):
+        unused += leftover_problems(root, folders, tables.unused)
+        notes = (f"\n{problem.path}: {problem.message}" for problem in unused[:5])
+        raise type(chosen)(f"{chosen}{''.join(notes)}") from chosen
+    unused += leftover_problems(root, folders, [*chosen.files, *tables.unused])
+    return replace(chosen, problems=[*chosen.problems, *unused])
+
+
+def _read_tables(
+    root: Path, folders: Sequence[Folder], tables: Tables, by_folders: list[Entry] | None
+) -> _Reading | None:
+    """`by_folders` is what the folders give, if that could be right."""
+    if not tables.usable:
+        return None
+    problems = [problem for table in tables.usable for problem in table.problems]
+    try:
+        alone = tables.standard and len(tables.usable) == 1
+        entries = join_tables(root, tables.usable, problems, alone)
+    except InputError as error:
+        if tables.standard or by_folders is None:
+            raise
+        tables.pass_over(str(error))
+        return None
+    if by_folders and (reason := why_folders_win(tables, entries, by_folders)):
+        tables.pass_over(f"{reason} To use it, give it as DATA.")
+        return None
+    problems += coverage_problems(root, folders, tables.usable, entries, by_folders or [])
+    files = [table.path for table in tables.usable]
+    names = listing((file.relative_to(root).as_posix() for file in files), 3)
+    layout = f"the table{'s' * (len(files) > 1)} {names}{tables.usable[0].choices}"
+    return _Reading(layout, entries, problems, files)
+
+
+def _read_folders(
+    root: Path,
+    folders: Sequence[Folder],
+    levels: Levels | None,
+    lists: str | None,
+    encoding: str | None,
+    model_classes: Collection[str],
+) -> _Reading:
+    split_lists = _split_lists(root, folders, lists, encoding)
+    files, problems = [found.path for found in split_lists], list[Problem]()
+    if not any(folder.images for folder in folders):
+        if not split_lists:
             raise _no_images(root, folders[0])
-    if group_by is not None:
-        entries = _grouped(entries, group_by)
-    return DomainDataset.of(root, found, entries, problems)
+        return _Reading("split lists", entries_of_lists(split_lists), problems, files)
+    entries, layout = read_folders(root, folders, levels, model_classes, problems)
+    if split_lists:
+        entries = apply_lists(root, entries, split_lists, problems)
+    if split_lists and any(entry.split for entry in entries):
+        layout += " with split lists"
+    if lists is not None:  # the user has turned the others down
+        files += (root / f.file(name) for f in folders for name in f.others if is_list_name(name))
+    return _Reading(layout, entries, problems, files)
 
 
-def _table_in(root: Path, top: Folder) -> Path | None:
-    """The table that describes this folder. modekit's own predictions are no such table."""
-    tables = []
-    for name in top.others:
-        if name.lower().endswith((".csv", ".tsv")):
-            with (root / name).open(encoding="utf-8-sig", errors="replace") as file:
-                head = file.read(2**16)
-            header = find_header(head)
-            if header and "confidence" not in head.split("\n")[header[0]]:
-                tables.append(root / name)
-    if len(tables) > 1:
-        raise InputError(
-            f"{root} has several tables: {listing(tables)}. Give the one to use in the folder's "
-            "place, or read the folders with --layout domains or --layout classes."
-        )
-    return tables[0] if tables else None
-
-
-def _split_lists(root: Path, folders: Sequence[Folder], place: str | None) -> list[SplitList]:
+def _split_lists(
+    root: Path, folders: Sequence[Folder], place: str | None, encoding: str | None
+) -> list[SplitList]:
     if place is None:
-        return find_lists(root, folders)
+        return find_lists(root, folders, encoding)
     if place == "none":
         return []
     folder = root / place if (root / place).is_dir() else Path(place)
-    found = find_lists(folder, [next(walk(folder, []))]) if folder.is_dir() else []
+    found = find_lists(folder, [next(walk(folder, []))], encoding) if folder.is_dir() else []
     if not found:
         raise InputError(f"--lists: {place} is no folder with files like <domain>_train.txt.")
     return found

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from modekit.core.data.dataset import SPLIT_NAMES, Entry, Problem, Split, domain_key, name_key
+from modekit.core.data.dataset import Entry, Problem
+from modekit.core.data.names import SPLIT_NAMES, Split, domain_key, name_key
+from modekit.core.data.records import ENCODING_REMEDY
 from modekit.core.data.walk import Folder
 from modekit.core.errors import InputError, listing
 from modekit.core.files import read_text
@@ -20,10 +22,12 @@ class SplitList:
     path: Path
     domain: str
     split: Split
+    encoding: str | None
 
     def lines(self) -> Iterator[tuple[str, int]]:
         """Each listed path, with forward slashes, and its number for the class."""
-        for number, line in enumerate(read_text(self.path).splitlines(), 1):
+        text = read_text(self.path, self.encoding, ENCODING_REMEDY)
+        for number, line in enumerate(text.splitlines(), 1):
             if match := _LINE.fullmatch(line.strip()):
                 yield match[1].replace("\\", "/"), int(match[2])
             elif line.strip():
@@ -33,9 +37,13 @@ class SplitList:
                 )
 
 
-def find_lists(root: Path, folders: Sequence[Folder]) -> list[SplitList]:
+def is_list_name(name: str) -> bool:
+    return bool(_NAME.fullmatch(name))
+
+
+def find_lists(root: Path, folders: Sequence[Folder], encoding: str | None) -> list[SplitList]:
     lists = [
-        SplitList(root / folder.file(name), match[1], SPLIT_NAMES[match[2].lower()])
+        SplitList(root / folder.file(name), match[1], SPLIT_NAMES[match[2].lower()], encoding)
         for folder in folders
         for name in folder.others
         if (match := _NAME.fullmatch(name))
@@ -72,6 +80,11 @@ def apply_lists(
     by_domain = defaultdict(list)
     for entry in entries:
         by_domain[entry.domain].append(entry)
+    domains = {domain_key(domain) for domain in by_domain}
+    for found in lists:
+        if domain_key(found.domain) not in domains:
+            message = f"not used, as '{found.domain}' is none of the domains {listing(by_domain)}"
+            problems.append(Problem("unused-table", str(found.path), message))
     kept = []
     for domain, own in by_domain.items():
         own_lists = [found for found in lists if domain_key(found.domain) == domain_key(domain)]

@@ -1,98 +1,132 @@
-"""A data set as a CSV table, with the columns path, label and perhaps domain, split and group."""
+"""One table of images, with their labels and perhaps their domains, splits and groups."""
 
-import csv
-import io
 import re
 import unicodedata
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from modekit.core.data.dataset import SPLIT_NAMES, Entry, Problem, Split, name_key
+from modekit.core.data.columns import ONE, Columns, choose_columns, likeness
+from modekit.core.data.dataset import Entry, NoLabelsError, Problem
+from modekit.core.data.locate import Locator
+from modekit.core.data.names import Split, name_key, split_named
+from modekit.core.data.records import Records, read_records
 from modekit.core.errors import InputError, listing
-from modekit.core.files import read_text
 
-_COLUMNS = ("path", "label", "domain", "split", "group")
-_DELIMITERS = ",;\t|"
-_LINES_BEFORE_HEADER = 20
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|[A-Z/0]+!)")
+_LIST = re.compile(r"""(\{"choices": ?)?\[\s*(["'].*["']|[\d\s.]+,[\d\s.,]+)\s*\]\}?""")
+_NO_CLASS = ("unlabeled", "unlabelled")  # Roboflow's one-hot column
 
 
-def find_header(text: str) -> tuple[int, str] | None:
-    """The line that names the columns, and the delimiter that it uses."""
-    for number, line in enumerate(islice(io.StringIO(text), _LINES_BEFORE_HEADER)):
-        for delimiter in _DELIMITERS:
-            cells = {name_key(cell).strip('"') for cell in line.split(delimiter)}
-            if {"path", "label"} <= cells:
-                return number, delimiter
-    return None
+@dataclass(frozen=True)
+class Table:
+    """`columns` names the column of each role that has one. `left_out` are unlabelled files."""
+
+    path: Path
+    columns: dict[str, str]
+    entries: list[Entry]
+    left_out: list[str]
+    problems: list[Problem]
+
+    @property
+    def choices(self) -> str:
+        """The columns that are not named after their roles."""
+        other = [f"{role}={name}" for role, name in self.columns.items() if name_key(name) != role]
+        return f" ({', '.join(other)})" if other else ""
 
 
-def read_table(table: Path, problems: list[Problem], require_labels: bool = True) -> list[Entry]:
-    """The table's images. Relative paths start at the table's folder."""
-    entries: dict[str, tuple[int, Entry]] = {}
-    spellings: dict[str, str] = {}
-    for line, row in _rows(table):
-        where = f"{table}, line {line}"
-        for column, value in row.items():
-            if _SPREADSHEET_ERROR.fullmatch(value):
-                raise InputError(f"{where}: the {column} is {value}, a spreadsheet's error.")
-        if not row["path"]:
-            raise InputError(f"{where}: the path is empty.")
-        if require_labels and not row["label"]:
-            problems.append(Problem("unlabelled", where, f"{row['path']} has no label; left out"))
-            continue
-        if row.get("domain") == "":
-            raise InputError(f"{where}: the domain is empty.")
-        split = name_key(row.get("split", ""))
-        if split and split not in SPLIT_NAMES:
-            raise InputError(f"{where}: the split '{row['split']}' is not train, val or test.")
-        domain = unicodedata.normalize("NFC", row.get("domain", table.stem))
-        entry = Entry(
-            file=row["path"].replace("\\", "/").removeprefix("./"),
-            label=row["label"],
-            domain=spellings.setdefault(name_key(domain), domain),
-            split=SPLIT_NAMES.get(split, Split.NONE),
-            group=name_key(row.get("group", "")),
-        )
-        first_line, first = entries.setdefault(entry.file, (line, entry))
-        if (name_key(first.label), first[2:]) != (name_key(entry.label), entry[2:]):
-            raise InputError(
-                f"{where}: {entry.file} is also on line {first_line}, with other values. "
-                "Keep one of the two."
+@dataclass(frozen=True)
+class TableReader:
+    """`given` names the column of some roles."""
+
+    locator: Locator
+    given: Mapping[str, str]
+    encoding: str | None
+    require_labels: bool
+
+    def read(self, path: Path) -> Table:
+        records = read_records(path, self.encoding, partial(likeness, given=self.given))
+        if not records.rows:
+            raise InputError(f"{path} has no row with a path and a label.")
+
+        def names_images(column: int) -> bool:
+            return self.locator.names_images(path, [cells[column] for _, cells in records.rows])
+
+        columns = choose_columns(records, self.given, names_images, self.require_labels)
+        names = {role: records.columns[column] for role, column in columns.roles.items()}
+        if columns.one_hot:
+            names["label"] = listing((records.columns[i] for i in columns.one_hot), 4).replace(
+                ", ", "+"
             )
-    if not entries:
-        raise InputError(f"{table} has no row with a path and a label.")
-    return [entry for _, entry in entries.values()]
-
-
-def _rows(table: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    text = read_text(table)
-    header = find_header(text)
-    if header is None:
-        raise InputError(
-            f"{table} has no header with the columns path and label "
-            f"in its first {_LINES_BEFORE_HEADER} lines."
-        )
-    skipped, delimiter = header
-    lines = islice(io.StringIO(text), skipped, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        names = [name_key(cell) for cell in next(reader)]
-        if doubled := [name for name in _COLUMNS if names.count(name) > 1]:
-            raise InputError(f"{table} has the column {listing(doubled)} twice. Keep one.")
-        columns = {name: names.index(name) for name in _COLUMNS if name in names}
-        for raw in reader:
-            line, cells = skipped + reader.line_num, [cell.strip() for cell in raw]
-            if any(cells[len(names) :]):
+        table = Table(path, names, [], [], [])
+        lines: dict[str, tuple[int, Entry]] = {}
+        for line, entry in self._entries(records, columns):
+            if self.require_labels and not entry.label:
+                lack = "no single label" if columns.one_hot else "no label"
+                message = f"{entry.file} has {lack}; left out"
+                table.problems.append(Problem("unlabelled", records.where(line), message))
+                table.left_out.append(entry.file)
+                continue
+            first_line, first = lines.setdefault(entry.file, (line, entry))
+            if first is entry:
+                table.entries.append(entry)
+            elif (name_key(first.label), first[2:]) != (name_key(entry.label), entry[2:]):
                 raise InputError(
-                    f"{table}, line {line}: more cells than columns. "
-                    f"Put quotes around a value that holds {delimiter!r}."
+                    f"{records.where(line)}: {entry.file} is also on {records.unit} {first_line}, "
+                    "with other values. Keep one of the two."
                 )
-            cells += [""] * (len(names) - len(cells))
-            row = {name: cells[column] for name, column in columns.items()}
-            repeats_header = all(name_key(cell) == name for name, cell in row.items())
-            if any(row.values()) and not repeats_header:
-                yield line, row
-    except csv.Error as error:
-        raise InputError(f"{table}, line {skipped + reader.line_num}: {error}.") from error
+        if not table.entries:
+            raise NoLabelsError(f"{path} has no row with a path and a label.")
+        return table
+
+    def _entries(self, records: Records, columns: Columns) -> Iterator[tuple[int, Entry]]:
+        table, roles = records.path, columns.roles.items()
+        literal = self.locator.literal(table)
+        exact = self.locator.are_paths(
+            table, [row[columns.roles["path"]] for _, row in records.rows]
+        )
+        spellings: dict[str, str] = {}
+        stem = table.stem
+        for line, cells in records.rows:
+            row = {role: cells[column] for role, column in roles}
+            if columns.one_hot:
+                marked = [records.columns[i] for i in columns.one_hot if cells[i].lower() in ONE]
+                single = len(marked) == 1 and name_key(marked[0]) not in _NO_CLASS
+                row["label"] = marked[0] if single else ""
+            if not any(row.values()):
+                continue
+            if fault := _fault(row, self.require_labels):
+                raise InputError(f"{records.where(line)}: {fault}.")
+            files = [] if exact else self.locator.search(table, row["path"])
+            if len(files) > 1:
+                raise InputError(
+                    f"{records.where(line)}: '{row['path']}' could be {listing(files, 3)}. "
+                    "Give whole paths, from the table's folder."
+                )
+            domain = unicodedata.normalize("NFC", row.get("domain", stem))
+            entry = Entry(
+                file=files[0] if files else literal(row["path"]),
+                label=row.get("label", ""),
+                domain=spellings.setdefault(name_key(domain), domain),
+                split=split_named(row["split"]) if "split" in row else Split.NONE,
+                group=name_key(row.get("group", "")),
+            )
+            yield line, entry
+
+
+def _fault(row: Mapping[str, str], require_labels: bool) -> str | None:
+    for role, value in row.items():
+        if value.startswith("#") and _SPREADSHEET_ERROR.fullmatch(value):
+            return f"the {role} is {value}, a spreadsheet's error"
+    if not row["path"]:
+        return "the path is empty"
+    if require_labels and not row["label"]:
+        return None
+    if require_labels and _LIST.fullmatch(row["label"]):
+        return f"the label {row['label']:.60} is a list, and an image has one class"
+    if row.get("domain") == "":
+        return "the domain is empty"
+    if row.get("split") and not split_named(row["split"]):
+        return f"the split '{row['split']}' is not train, val or test"
+    return None

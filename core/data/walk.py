@@ -8,8 +8,10 @@ from pathlib import Path
 from modekit.core.data.dataset import Problem
 from modekit.core.errors import InputError
 from modekit.core.images import is_image_name
+from modekit.core.outputs import is_own_file, is_own_folder
 
 MAX_DEPTH = 32
+_FEW_PICTURES = 8
 _CLUTTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 
 
@@ -28,7 +30,8 @@ class Folder:
 def walk(root: Path, problems: list[Problem]) -> Iterator[Folder]:
     """Every folder under `root`, by name. What could not be entered is added to `problems`.
 
-    Links are followed, except back to a folder that was met at a lesser depth.
+    Links are followed, except back to a folder that was met at a lesser depth. Runs, sweeps
+    and the pictures that modekit drew are passed over.
     """
     depths: dict[tuple[int, int], int] = {}
     if root.resolve().parent != root.resolve():  # a link upwards must not take in the neighbours
@@ -52,6 +55,10 @@ def walk(root: Path, problems: list[Problem]) -> Iterator[Folder]:
                         folder.images.append(entry.name)
                     else:
                         folder.others.append(entry.name)
+            if parts and is_own_folder(folder.others):
+                continue
+            if len(parts) <= 1 and len(folder.images) <= _FEW_PICTURES:  # others are not opened
+                folder.images[:] = [name for name in folder.images if not is_own_file(path / name)]
             for child in sorted(children, reverse=True):
                 if depths.setdefault(_identity(path / child), len(parts) + 1) > len(parts):
                     stack.append((*parts, child))

@@ -1,6 +1,7 @@
 import re
 import shutil
 
+import numpy as np
 from PIL import Image
 
 from modekit.core import check
@@ -63,3 +64,21 @@ def test_a_resized_and_recompressed_copy_is_found(few_shapes):
 def test_numbers_are_similar_only_when_equal(put):
     root = put(*(f"{name}/{n}.png" for name in ("-1", "1", "1.0", "10") for n in "ab"))
     assert [problem.message[:13] for problem in check(root).problems] == ["'1' and '1.0'"]
+
+
+def test_images_of_one_colour_and_dim_deep_ones(put):
+    root = put("a/1.png", "a/2.png", "b/1.png", "b/2.png")
+    Image.new("RGB", (8, 8), "navy").save(root / "a/cap.png")
+    assert [(p.kind, p.path) for p in check(root).problems] == [("blank", f"{root}/a/cap.png")]
+    (root / "a/cap.png").unlink()
+    for path in root.glob("*/*.png"):
+        Image.fromarray(np.asarray(Image.open(path), np.uint16)[..., 0] * 8 + 400).save(path)
+    [problem] = check(root).problems
+    assert "3 more images decode to nearly black" in problem.message
+    suggested = re.search(r"--pixel-range (\S+)", problem.message)[1]
+    assert check(root, pixel_range=suggested).problems == []
+
+
+def test_a_glyph_that_the_font_lacks_is_no_warning(put, recwarn):
+    check(put("猫/1.png", "犬/1.png"), sheet="sheet.png")
+    assert not recwarn

@@ -1,14 +1,20 @@
 import io
+import os
 import struct
 import sys
 import zlib
+from pathlib import Path
+from unittest.mock import Mock
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageCms
 
 from modekit.core import Frame, InputError, images, load_image
 from modekit.core.images import ImageError
+from modekit.core.loading import decode
 
 FRAME = Frame((24, 36))
 COLOURS = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [240, 240, 30]]], np.uint8)
@@ -191,3 +197,96 @@ def test_more_pixels_than_the_limit_are_refused_from_the_header(side, tmp_path):
 def test_malformed_exif_does_not_hide_a_picture():
     Image.fromarray(PICTURE).save("a.png", exif=b"Exif\0\0not a directory")
     assert error("a.png", PICTURE) == 0
+
+
+@pytest.mark.parametrize(
+    ("values", "pixel_range", "options"),
+    [
+        (GREY.astype(np.uint16) * 4 + 7000, (7000, 8020), {}),
+        (GREY.astype(np.int16) * 4 - 500, (-500, 520), {}),
+        (GREY.astype(np.float64) / 10 + 20, (20, 45.5), {}),
+        (PICTURE.astype(np.uint16) * 4, (0, 1020), {"compression": "lzw"}),
+        (PICTURE.astype(np.float32) / 255, None, {}),
+        (PICTURE.astype(np.float32), (0, 255), {"compression": "zlib", "predictor": True}),
+        (
+            PICTURE.transpose(2, 0, 1) / 255,
+            None,
+            {"photometric": "rgb", "planarconfig": "separate"},
+        ),
+        (np.rot90(PICTURE) / 255, None, {"extratags": [(274, "H", 1, 6)]}),
+        (np.rot90(GREY).astype(np.uint16), (0, 255), {"extratags": [(274, "H", 1, 6)]}),
+        (np.rot90(PICTURE).astype(np.uint16), (0, 255), {"extratags": [(274, "H", 1, 6)]}),
+        (PICTURE, (0, 1020), {}),
+    ],
+)
+def test_deep_tiffs_under_their_range(values, pixel_range, options):
+    tifffile.imwrite("a.tif", values, **options)
+    expected = GREY if values.ndim == 2 else PICTURE
+    assert error("a.tif", expected, Frame(FRAME.size, pixel_range=pixel_range)) == 0
+
+
+def test_a_png_keeps_the_low_bits_of_its_colours():
+    opaque = np.full_like(GREY, 65535, np.uint16)
+    imagecodecs.imwrite("a.png", np.dstack([PICTURE.astype(np.uint16) * 4, opaque]))
+    assert error("a.png", PICTURE, Frame(FRAME.size, pixel_range=(0, 1020))) == 0
+
+
+def test_a_tiff_is_refused_for_its_real_cause():
+    tifffile.imwrite("bands.tif", np.zeros((8, 8, 7), np.uint16), planarconfig="contig")
+    tifffile.imwrite("hot.tif", PICTURE.astype(np.float32))
+    Image.fromarray(PICTURE).save("cut.tif", compression="tiff_lzw")
+    os.truncate("cut.tif", 60)
+    for name, cause in (
+        ("bands", "7 channels"),
+        ("hot", "30 to 240.*--pixel-range"),
+        ("cut", "cut"),
+    ):
+        with pytest.raises(ImageError, match=f"tif: .*{cause}"):
+            load_image(f"{name}.tif", FRAME)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_may_lack_its_end_marker_but_no_more(options):
+    noise = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    Image.fromarray(noise).save("a.jpg", **options)
+    whole, expected = Path("a.jpg").read_bytes(), load_image("a.jpg", FRAME)
+    for lost in (1, 2):
+        Path("a.jpg").write_bytes(whole[:-lost])
+        assert error("a.jpg", expected) == 0
+    restart = whole.find(b"\xff\xd1")
+    for end in (len(whole) - 40, max(restart, len(whole) // 2)):
+        Path("a.jpg").write_bytes(whole[:end])
+        with pytest.raises(ImageError, match="truncated"):
+            load_image("a.jpg", FRAME)
+
+
+def test_a_named_pipe_does_not_hang():
+    os.mkfifo("x.jpg")
+    with pytest.raises(ImageError, match="a pipe"):
+        load_image("x.jpg", FRAME)
+
+
+def test_an_image_too_large_for_the_memory_is_one_failure(monkeypatch):
+    Image.fromarray(PICTURE).save("a.png")
+    monkeypatch.setattr(Image.Image, "resize", Mock(side_effect=MemoryError))
+    assert decode(["a.png"], FRAME).failures[0].message == "too large for the memory that is left"
+
+
+def test_pillows_warnings_stay_inside(recwarn):
+    images._formats.cache_clear()
+    Image.fromarray(PICTURE).save("a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\x05\0")
+    load_image("a.jpg", FRAME)
+    assert not recwarn
+
+
+def test_bytes_decode_like_their_file():
+    Image.fromarray(PICTURE).save("a.jpg")
+    assert (load_image(Path("a.jpg").read_bytes(), FRAME) == load_image("a.jpg", FRAME)).all()
+    for content, cause in (
+        (b"", "empty"),
+        (b"<html>", "not an image"),
+        (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
+        (Path("a.jpg").read_bytes()[:-80], "damaged"),
+    ):
+        with pytest.raises(ImageError, match=cause):
+            load_image(content, FRAME)

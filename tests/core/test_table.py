@@ -46,7 +46,7 @@ def test_a_spreadsheets_table_reads_like_a_clean_one(text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("file,class\na.png,cat\n", "no header with the columns path and label"),
+        ("file,class\na.png,cat\n", "No column of set.csv names the images. It has: file, class"),
         ("path,label,label\na.png,cat,dog\n", "label twice"),
         ("path,label\na.png,cat\na.png,dog\n", "line 3: a.png is also on line 2"),
         ("path,label\na.png,cat, tabby\n", "line 2: more cells"),

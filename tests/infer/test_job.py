@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from modekit.core import InputError
+from modekit.core.files import sole_writer
 from modekit.export import export
 from modekit.infer import predict
 
@@ -100,3 +101,27 @@ def test_a_killed_job_keeps_its_rows(process, onnx_file, shapes):
         running.kill()
     assert predict(onnx_file, "data", out="p.csv", resume=True).resumed >= 50
     assert [row["path"] for row in rows("p.csv")] == paths
+
+
+@pytest.mark.parametrize("out", ["p.csv", "p.jsonl"])
+def test_resuming_knows_the_model_when_the_first_images_are_gone(out, onnx_file, repository, put):
+    predict(onnx_file, put("1.png"), out=out)
+    (put("2.png") / "1.png").unlink()
+    with pytest.raises(InputError, match="another model"):
+        predict(repository / "tests/fixtures/format-1/model.onnx", "data", out=out, resume=True)
+    with pytest.raises(InputError, match="other columns"):
+        predict(onnx_file, "data", out=out, resume=True, top_k=2)
+    result = predict(onnx_file, "data", out=out, resume=True)
+    assert (result.resumed, result.images) == (1, 1)
+
+
+def test_a_file_has_one_writer(onnx_file, put):
+    with sole_writer(Path("p.csv")), pytest.raises(InputError, match="Another process"):
+        predict(onnx_file, put("1.png"), out="p.csv", resume=True)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_names_the_file(cli, onnx_file, put):
+    Path("p.csv").symlink_to("/dev/full")
+    outcome = cli("predict", onnx_file, put("1.png"), "--out", "p.csv")
+    assert outcome.status == 1 and "No space left on device: 'p.csv'" in outcome.err

@@ -44,6 +44,11 @@ def assess_site(model: Model, site: Site, baseline: StrPath | None, seed: int) -
 
 
 def assess(card: Card, seen: Observation, baseline: Observation | None, seed: int) -> Assessment:
+    if not any(source.validation for source in card.sources.values()):
+        raise InputError(
+            "The model's card does not describe its sources, so there is nothing to compare a "
+            "site with. Export it again from its run."
+        )
     calibration = Calibration.of(card)
     notes = []
     if baseline is None:

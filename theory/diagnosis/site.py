@@ -12,7 +12,7 @@ import numpy as np
 from modekit.core.data.dataset import DomainDataset
 from modekit.core.data.index import index_dataset
 from modekit.core.errors import InputError
-from modekit.core.files import StrPath
+from modekit.core.files import StrPath, open_bytes
 from modekit.core.model import Model
 from modekit.core.predictions import Predictions, predict_rows
 from modekit.core.scores import Floats, Integers
@@ -76,7 +76,7 @@ def _shuffle(paths: Sequence[str], name: object, seed: int) -> list[int]:
 
 def _fingerprint(path: str) -> bytes:
     try:
-        with Path(path).open("rb", buffering=0) as file:
+        with open_bytes(path) as file:
             size = os.fstat(file.fileno()).st_size
             file.seek(max(0, (size - _FINGERPRINT_BYTES) // 2))
             return blake2b(b"%d %b" % (size, file.read(_FINGERPRINT_BYTES))).digest()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from modekit.core.images import Frame, load_image
+from modekit.core.images import Frame, load_image, stored_range
 from modekit.core.pictures import figure
 from modekit.core.scores import Floats
 from modekit.theory.bound.results import CurvePoint
@@ -36,7 +36,8 @@ def _short(name: str) -> str:
 
 def thumbnail(path: str) -> str:
     content = io.BytesIO()
-    Image.fromarray(load_image(path, Frame((160, 160), "pad"))).save(content, "JPEG", quality=85)
+    frame = Frame((160, 160), "pad", stored_range(path))
+    Image.fromarray(load_image(path, frame)).save(content, "JPEG", quality=85)
     return _url(content, "jpeg")
 
 

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from modekit.core.data.index import Layout
-from modekit.core.images import Fit
+from modekit.core.depth import PixelRange, parse_range
+from modekit.core.errors import InputError
+from modekit.core.images import Fit, Frame
 
 Flat = dict[str, Any]  # settings under dotted keys, as users write them
 
@@ -33,6 +35,13 @@ def _parse_size(given: object) -> object:
             raise ValueError("give one number, or height and width as in 128x256")
         return match[1], match[2] or match[1]
     return given
+
+
+def _parse_range(given: Any) -> PixelRange:
+    try:
+        return parse_range(given)
+    except InputError:
+        raise ValueError("give the values of black and of white, as in 0,4095") from None
 
 
 def canonical_name(name: str) -> str:
@@ -71,6 +80,9 @@ class DataSettings(Options):
     layout: Layout = "auto"
     lists: str | None = None
     group_by: str | None = None
+    columns: str | None = None
+    encoding: str | None = None
+    pixel_range: Annotated[PixelRange, BeforeValidator(_parse_range)] | None = None
     validation: float = Field(default=0.1, gt=0, lt=1)
     max_broken: Fraction = 0.05
     balance: Balance = "none"
@@ -146,6 +158,12 @@ class Settings(Options):
         if all(getattr(self, name) for name in _LENGTHS):
             raise ValueError(f"give {' or '.join(_LENGTHS)}, not both")
         return self
+
+    @property
+    def frame(self) -> Frame:
+        """How images are decoded, once the size is settled."""
+        assert self.size
+        return Frame(self.size, self.fit, self.data.pixel_range)
 
     def flat(self) -> Flat:
         """The settings under the keys that `--set` takes."""

@@ -14,23 +14,36 @@ import numpy as np
 import PIL
 from filelock import FileLock
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from modekit.core.console import Bar
 from modekit.core.errors import InputError
 from modekit.core.files import cache_home, remove_partials, replacing, write_json
 from modekit.core.images import Frame, Pixels
-from modekit.core.loading import decode_batches, digest
+from modekit.core.loading import decode_batches, digest, is_blank
 
 _VERSION = 1  # raise it when the decoder gives other pixels
 
 
 @dataclass(frozen=True)
 class Shard:
-    """One row for each file. A broken file has a digest of 0, and its cause in `failures`."""
+    """One row for each file. A broken file has a digest of 0, and its cause in `failures`.
+
+    `blank` are the rows that are nearly one colour.
+    """
 
     pixels: Pixels
     digests: NDArray[np.uint64]
     failures: dict[int, str]
+    blank: list[int]
+
+
+class _Findings(BaseModel):
+    """What is stored beside the pixels."""
+
+    digests: list[int]
+    failures: dict[int, str]
+    blank: list[int]
 
 
 def cache_folder(setting: str) -> Path | None:
@@ -46,7 +59,7 @@ def load_shard(name: str, paths: Sequence[str], frame: Frame, cache: Path | None
     """
     if cache is None:
         with tempfile.TemporaryFile() as scratch:
-            return _map(scratch, frame, *_decode(name, paths, frame, scratch))
+            return _map(scratch, frame, _decode(name, paths, frame, scratch))
     home = os.path.commonpath([Path(paths[0]).absolute(), Path(paths[-1]).absolute()])
     slot = cache / _hash([home, name, frame])
     try:
@@ -59,22 +72,21 @@ def load_shard(name: str, paths: Sequence[str], frame: Frame, cache: Path | None
     pixels = slot / f"{_hash([_VERSION, PIL.__version__, *map(_stamp, paths)])}.pixels"
     index = pixels.with_suffix(".json")
     with FileLock(slot / "lock"):
-        with suppress(OSError, ValueError, KeyError, TypeError), pixels.open("rb") as file:
-            stored = json.loads(index.read_bytes())
-            failures = {int(row): cause for row, cause in stored["failures"].items()}
+        with suppress(OSError, ValueError), pixels.open("rb") as file:
+            found = _Findings.model_validate(json.loads(index.read_bytes()))
             # A file may have failed for a passing reason, such as a decoder not yet installed.
-            retried = decode_batches((paths[row] for row in failures), frame)
+            retried = decode_batches((paths[row] for row in found.failures), frame)
             if not any(len(batch.images) for batch in retried):
-                return _map(file, frame, stored["digests"], failures)
+                return _map(file, frame, found)
         remove_partials(slot)
         for outdated in [*slot.glob("*.json"), *slot.glob("*.pixels")]:
             with suppress(PermissionError):  # Windows keeps a file that another run has mapped
                 outdated.unlink()
         with replacing(pixels) as partial, partial.open("wb") as output:
-            digests, failures = _decode(name, paths, frame, output)
-        write_json(index, {"digests": digests, "failures": failures})
+            found = _decode(name, paths, frame, output)
+        write_json(index, found.model_dump())
         with pixels.open("rb") as file:
-            return _map(file, frame, digests, failures)
+            return _map(file, frame, found)
 
 
 def _hash(parts: Sequence[object]) -> str:
@@ -89,26 +101,25 @@ def _stamp(path: str) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _decode(
-    name: str, paths: Sequence[str], frame: Frame, file: IO[bytes]
-) -> tuple[list[int], dict[int, str]]:
-    digests: list[int] = []
-    failures = {}
-    blank = np.zeros((*frame.size, 3), np.uint8)
+def _decode(name: str, paths: Sequence[str], frame: Frame, file: IO[bytes]) -> _Findings:
+    found = _Findings(digests=[], failures={}, blank=[])
+    black = np.zeros((*frame.size, 3), np.uint8)
     with Bar(f"Decoding {name}", len(paths)) as bar:
         for batch in decode_batches(paths, frame):
             images = iter(batch.images)
             for position in range(len(batch.paths)):
                 if failure := batch.failures.get(position):
-                    failures[len(digests)] = failure.message
-                image = blank if failure else next(images)
-                digests.append(0 if failure else digest(image))
+                    found.failures[len(found.digests)] = failure.message
+                image = black if failure else next(images)
+                if not failure and is_blank(image):
+                    found.blank.append(len(found.digests))
+                found.digests.append(0 if failure else digest(image))
                 file.write(image.tobytes())
             bar.advance(len(batch.paths))
     file.flush()
-    return digests, failures
+    return found
 
 
-def _map(file: IO[bytes], frame: Frame, digests: list[int], failures: dict[int, str]) -> Shard:
-    pixels = np.memmap(file, np.uint8, "r", shape=(len(digests), *frame.size, 3))
-    return Shard(pixels, np.array(digests, np.uint64), failures)
+def _map(file: IO[bytes], frame: Frame, found: _Findings) -> Shard:
+    pixels = np.memmap(file, np.uint8, "r", shape=(len(found.digests), *frame.size, 3))
+    return Shard(pixels, np.array(found.digests, np.uint64), found.failures, found.blank)

@@ -1,15 +1,22 @@
 """The source domains, decoded, checked and split."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from modekit.core.console import log
-from modekit.core.data.dataset import DomainDataset, Problem
-from modekit.core.data.problems import copy_problems, index_problems
+from modekit.core.data.dataset import DomainDataset, Problem, Split
+from modekit.core.data.problems import (
+    blank_problems,
+    copy_problems,
+    index_problems,
+    leak_problems,
+    name_problems,
+    only_class,
+)
 from modekit.core.errors import InputError, listing
 from modekit.core.images import Frame, Pixels
 from modekit.core.scores import Integers
@@ -53,33 +60,29 @@ class Sources:
         return Examples(rows, self.dataset.labels[rows], self.dataset.domains[rows], self.pixels)
 
 
-def load_sources(indexed: DomainDataset, frame: Frame, data: DataSettings, seed: int) -> Sources:
-    shards, broken = [], list[Problem]()
-    for domain, name in enumerate(indexed.domain_names):
-        paths = [indexed.path(row) for row in np.flatnonzero(indexed.domains == domain)]
-        shard = load_shard(name, paths, frame, cache_folder(data.cache))
-        broken += (Problem("unreadable", paths[row], why) for row, why in shard.failures.items())
-        if len(shard.failures) == len(paths):
-            raise InputError(f"No image of {name} can be read. {paths[0]}: {shard.failures[0]}.")
-        shards.append(shard)
-    if len(broken) > data.max_broken * len(indexed):
-        examples = listing((f"{problem.path} ({problem.message})" for problem in broken), 3)
-        raise InputError(
-            f"{len(broken)} of {len(indexed)} images cannot be read, more than the "
-            f"{data.max_broken:.0%} allowed: {examples}. 'modekit check' lists them all. "
-            "Mend them, or raise the limit with --set data.max_broken=SHARE."
-        )
-
+def load_sources(
+    whole: DomainDataset, frame: Frame, data: DataSettings, seed: int, flip: bool = True
+) -> Sources:
+    """Any test split of `whole` is only checked. `flip` says whether training mirrors images."""
+    if bad := next(name_problems(whole), None):
+        raise InputError(f"{bad.path}: {bad.message}.")
+    indexed = whole.for_training()
+    shards, broken, blank = _load_shards(indexed, frame, data)
     digests = np.concatenate([shard.digests for shard in shards])
     shard_rows = np.concatenate([np.flatnonzero(shard.digests) for shard in shards])
+    readable = np.ones(len(whole), bool)
+    readable[whole.splits != Split.TEST] = digests != 0
     dataset, digests = indexed.where(digests != 0), digests[digests != 0]
+    problems = [
+        *broken,
+        *index_problems(whole.where(readable), flip),
+        *blank_problems(blank, frame),
+        *copy_problems(dataset, digests),
+        *_test_problems(whole, digests, frame, data),
+    ]
+    _report(problem for problem in problems if problem.kind != "one-class")
     if len(dataset.classes) < 2:
-        raise InputError(
-            f"The sources have only the class '{dataset.classes[0]}', and a classifier needs two. "
-            "Give the folder that holds the class folders."
-        )
-    problems = [*broken, *index_problems(dataset), *copy_problems(dataset, digests)]
-    _report(problems)
+        raise InputError(f"In the sources, {only_class(dataset)}.")
 
     validates = choose_validation(dataset, digests, data.validation, seed)
     if not validates.any():
@@ -93,6 +96,44 @@ def load_sources(indexed: DomainDataset, frame: Frame, data: DataSettings, seed:
     training, validation = np.flatnonzero(~validates), np.flatnonzero(validates)
     pixels = CachedPixels(shards, dataset.domains, shard_rows)
     return Sources(dataset, frame, digests, training, validation, problems, pixels)
+
+
+def _load_shards(
+    indexed: DomainDataset, frame: Frame, data: DataSettings
+) -> tuple[list[Shard], list[Problem], list[str]]:
+    """A shard for each domain, the unreadable images, and those of nearly one colour."""
+    shards, broken, blank = [], list[Problem](), list[str]()
+    for domain, name in enumerate(indexed.domain_names):
+        paths = [indexed.path(row) for row in np.flatnonzero(indexed.domains == domain)]
+        shard = load_shard(name, paths, frame, cache_folder(data.cache))
+        broken += (Problem("unreadable", paths[row], why) for row, why in shard.failures.items())
+        blank += (paths[row] for row in shard.blank)
+        if len(shard.failures) == len(paths):
+            raise InputError(f"No image of {name} can be read. {paths[0]}: {shard.failures[0]}.")
+        shards.append(shard)
+    if len(broken) > data.max_broken * len(indexed):
+        examples = listing((f"{problem.path} ({problem.message})" for problem in broken), 3)
+        raise InputError(
+            f"{len(broken)} of {len(indexed)} images cannot be read, more than the "
+            f"{data.max_broken:.0%} allowed: {examples}. 'modekit check' lists them all. "
+            "Mend them, or raise the limit with --set data.max_broken=SHARE."
+        )
+    return shards, broken, blank
+
+
+def _test_problems(
+    whole: DomainDataset, learned: NDArray[np.uint64], frame: Frame, data: DataSettings
+) -> Iterator[Problem]:
+    """Test images that cannot be read, or whose digests are among the `learned`."""
+    paths, leaked = list[str](), list[bool]()
+    for domain, name in enumerate(whole.domain_names):
+        rows = np.flatnonzero((whole.domains == domain) & (whole.splits == Split.TEST))
+        if own := [whole.path(row) for row in rows]:
+            shard = load_shard(f"{name}'s test split", own, frame, cache_folder(data.cache))
+            yield from (Problem("unreadable", own[row], why) for row, why in shard.failures.items())
+            paths += own
+            leaked += np.isin(shard.digests, learned).tolist()
+    yield from leak_problems(paths, np.array(leaked, bool))
 
 
 def _report(problems: Iterable[Problem]) -> None:

@@ -1,4 +1,4 @@
-"""Choosing the validation images."""
+"""Choosing the validation images, and doubting a score on them."""
 
 from collections import Counter
 
@@ -7,8 +7,12 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset, Split
-from modekit.core.scores import Integers
+from modekit.core.predictions import Predictions
+from modekit.core.scores import Integers, group_accuracies
+
+_ONE_SIDED_95 = 1.645
 
 
 def choose_validation(
@@ -45,6 +49,20 @@ def choose_validation(
             for stratum, n in counts:
                 taken[stratum] += n
     return np.asarray(chosen[units])
+
+
+def warn_if_chance(validation: Predictions) -> None:
+    """The balanced accuracy is judged, so that always naming the commonest class is chance too."""
+    sizes = np.unique(validation.labels, return_counts=True)[1]
+    score, chance = group_accuracies(validation.correct, validation.labels).mean(), 1 / len(sizes)
+    spread = chance * np.sqrt((chance * (1 - chance) / sizes).sum())
+    if score < 1 and score <= chance + _ONE_SIDED_95 * spread:
+        log.warning(
+            "The validation score is no better than chance: a balanced accuracy of %.0f%% on %d "
+            "images, where guessing gives about %.0f%%. Look at the images and their labels with "
+            "'modekit check DATA --sheet FILE.png', or train for longer",
+            *(100 * score, len(validation), 100 * chance),
+        )
 
 
 def _units(dataset: DomainDataset, digests: NDArray[np.uint64]) -> Integers:

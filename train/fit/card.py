@@ -19,6 +19,7 @@ def bare_card(settings: Settings, sources: Sources) -> Card:
         classes=sources.dataset.classes,
         size=sources.frame.size,
         fit=sources.frame.fit,
+        pixel_range=sources.frame.pixel_range,
         method=short_name(settings.method),
         backbone=settings.backbone,
     )

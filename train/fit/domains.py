@@ -13,14 +13,22 @@ from modekit.train.config.settings import Settings
 
 @dataclass(frozen=True)
 class Domains:
+    """`with_tests` is `sources` and their test splits, which are only checked."""
+
     sources: DomainDataset
     target: DomainDataset | None
+    with_tests: DomainDataset
 
 
 def index_for(settings: Settings, data: StrPath) -> DomainDataset:
     options = settings.data
     return index_dataset(
-        data, layout=options.layout, lists=options.lists, group_by=options.group_by
+        data,
+        layout=options.layout,
+        lists=options.lists,
+        group_by=options.group_by,
+        columns=options.columns,
+        encoding=options.encoding,
     )
 
 
@@ -47,7 +55,7 @@ def choose_domains(dataset: DomainDataset, settings: Settings) -> Domains:
     if len(sources) < len(whole):
         log.info("%d source images are in a test split, and unused", len(whole) - len(sources))
     if target is None:
-        return Domains(sources, None)
+        return Domains(sources, None, whole)
 
     held_out = dataset.only([target])
     shared = {name_key(name) for name in sources.classes} & set(map(name_key, held_out.classes))
@@ -56,4 +64,4 @@ def choose_domains(dataset: DomainDataset, settings: Settings) -> Domains:
             f"The target {target} ({listing(held_out.classes, 5)}) has no class in common with "
             f"the sources ({listing(sources.classes, 5)})."
         )
-    return Domains(sources, held_out)
+    return Domains(sources, held_out, whole)

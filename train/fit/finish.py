@@ -8,6 +8,7 @@ from modekit.core.errors import InputError
 from modekit.core.model import Model
 from modekit.core.run import Run
 from modekit.train.data.sources import Sources
+from modekit.train.data.split import warn_if_chance
 from modekit.train.engine.method import use_bfloat16
 from modekit.train.engine.state import Progress
 from modekit.train.engine.training import Training
@@ -37,6 +38,7 @@ def finish(
     method.load_state_dict(progress.best_weights)
     use_bfloat16(method.eval(), False)
     logits = training.validation.logits(method.classifier)
+    warn_if_chance(training.validation.predictions(logits))
     card = make_card(training, sources, logits)
     save_model(run, method, settings, card, training.batches.sample(_IMAGES_COMPARED))
     save_curves(progress, run / Run.CURVES)

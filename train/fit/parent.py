@@ -14,7 +14,10 @@ from modekit.train.runs.images import training_digests
 from modekit.train.runs.load import load_run, stored_settings
 
 _LR_FACTOR = 0.1
-_INHERITED = ("backbone", "size", "fit", "model.dropout", "model.freeze_", "augment.")
+_INHERITED = (
+    *("backbone", "size", "fit", "data.pixel_range"),
+    *("model.dropout", "model.freeze_", "augment."),
+)
 _NOT_COMPARED = (
     *("init", "target", "sources", "epochs", "steps", "evaluate_every"),
     *("model.pretrained", "model.weights", "data."),

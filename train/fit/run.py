@@ -8,7 +8,6 @@ import torch
 from modekit.core.console import log
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
-from modekit.core.images import Frame
 from modekit.core.run import Run
 from modekit.train.config.settings import Settings
 from modekit.train.data.batches import Batches
@@ -71,17 +70,18 @@ def _fit(
     mechanism: StyleMechanism | None,
     scored: Scored | None,
 ) -> TrainResult:
-    assert settings.size
     dataset = index_for(settings, data)
     log.info("Layout: %s", dataset.layout)
     domains = choose_domains(dataset, settings)
-    frame = Frame(settings.size, settings.fit)
-    sources = load_sources(domains.sources, frame, settings.data, settings.seed)
+    sources = load_sources(
+        domains.with_tests, settings.frame, settings.data, settings.seed, settings.augment.flip
+    )
     log.info(
         "Sources: %s; %d classes, %d training and %d validation images",
         listing(sources.dataset.domain_names),
         *(len(sources.dataset.classes), len(sources.training), len(sources.validation)),
     )
+    log.info("Classes: %s", listing(sources.dataset.classes, 100))
     earlier = out if isinstance(out, Run) else None
     fresh = not (earlier and (earlier / Run.STATE).exists())
     training = _prepare(settings, sources, device, mechanism, fresh)

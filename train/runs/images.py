@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from modekit.core.console import log
+from modekit.core.data.parquet import image_path
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
 from modekit.core.images import Frame, ImageError, Pixels
@@ -71,13 +72,17 @@ class RunImages:
         self.data = Path(run.manifest()["data"] if data is None else data)
         self.labels, self.domains = np.array(record["labels"]), np.array(record["domains"])
         root = self.data.parent if self.data.is_file() else self.data
-        self._paths = [str(root / file) for file in record["files"]]
+        self._paths = [image_path(root, file) for file in record["files"]]
         self._frame, self._digests, self._warned = frame, record["digests"], False
         self.rows = np.flatnonzero([Path(path).is_file() for path in self._paths])
         self.validation = np.intersect1d(self.rows, record["validation"])
         self.training = np.setdiff1d(self.rows, self.validation)
         if self.present and (gone := len(self._paths) - len(self.rows)):
             log.warning("%d of the run's %d images are gone", gone, len(self._paths))
+
+    def inputs(self) -> list[StrPath]:
+        """All that no output may replace."""
+        return [self.data, *self._paths]
 
     @property
     def present(self) -> bool:

@@ -1,0 +1,62 @@
+"""Signs that the folders were taken for what they are not."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from modekit.core.data.dataset import Problem
+from modekit.core.data.names import Split, is_container, is_site, name_key, split_in, split_named
+from modekit.core.data.walk import Folder
+from modekit.core.errors import listing
+
+_MANY_CLASSES = 6
+_WAY_OUT = "If they are classes, add --layout classes or --layout domains. If not, move them away"
+
+
+def doubts_of_classes(root: Path, paths: Collection[Sequence[str]]) -> Iterator[Problem]:
+    """Each of `paths` has a class's folder, and the folders below it."""
+    below: dict[str, set[str]] = defaultdict(set)
+    for name, *deeper in paths:
+        below[name].update(map(name_key, deeper[:1]))
+    names = sorted(below)
+    splits = [name for name in names if split_named(name)]
+    vehicle = list(map(name_key, splits)) == ["train"] and len(names) >= _MANY_CLASSES
+    verdict = "invalid" in map(name_key, names)
+    suspects = {
+        "splits": [] if vehicle or verdict else splits,
+        "folders that only hold files": [n for n in names if is_container(n) and n not in splits],
+        "sites with one class each": [name for name in names if is_site(name)],
+    }
+    for kind, found in suspects.items():
+        if found:
+            message = f"the classes {listing(found, 5)} are named like {kind}. {_WAY_OUT}"
+            yield Problem("layout", str(root), f"{message}, or give the labels in a table")
+    if len(names) > 1 and len(shared := set.intersection(*below.values())) > 1:
+        message = (
+            f"every class ({listing(names, 3)}) holds the folders {listing(sorted(shared), 3)}. "
+            "If those are the classes, give a folder one level down, or a table"
+        )
+        yield Problem("layout", str(root), message)
+
+
+def empty_classes(root: Path, folders: Sequence[Folder], classes: set[str]) -> Iterator[Problem]:
+    """Folders beside those of the classes that have nothing in them, here or elsewhere."""
+    homes = {f.parts[:-1] for f in folders if f.images and f.parts and f.parts[-1] in classes}
+    known = set(map(name_key, classes))
+    for folder in folders:
+        if folder.parts and not folder.images and folder.parts[:-1] in homes:
+            path = root.joinpath(*folder.parts)
+            with suppress(OSError):
+                if name_key(path.name) not in known and not any(path.glob("[!.]*")):
+                    yield Problem("missing-class", str(path), "an empty folder, so it is no class")
+
+
+def doubts_of_domains(root: Path, names: Collection[str]) -> Iterator[Problem]:
+    found = sorted(name for name in names if split_in(name))
+    if any(split_in(name) != Split.TRAIN or split_named(name) for name in found):
+        message = (
+            f"the domains {listing(found, 5)} are named like splits, but are trained on like any "
+            "other. Lay splits out as <domain>/<split>/<class>/, or add --layout domains"
+        )
+        yield Problem("layout", str(root), message)

@@ -1,0 +1,57 @@
+"""Files that lie with the images and were not read, though they may matter."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from modekit.core.data.dataset import Problem
+from modekit.core.data.names import split_in
+from modekit.core.data.records import WORKBOOK_SUFFIXES
+from modekit.core.data.walk import Folder
+from modekit.core.files import open_bytes
+from modekit.core.images import is_image_name
+
+_OTHER_IMAGES = {
+    *(".dcm", ".dicom", ".nii", ".mha", ".npy", ".exr", ".hdr", ".fits", ".svs", ".czi", ".nd2"),
+    *(".raw", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".jxl", ".psd", ".tga", ".mpo", ".j2k"),
+}
+_TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".arrow", ".mat", *WORKBOOK_SUFFIXES}
+_MAYBE_LISTS = {".txt", ".lst", ".json", ".xml"}
+_MOST_NAMED = 20
+_ADVICE = "If it gives labels or splits, save them as CSV with the columns path, label and split."
+
+
+def leftover_problems(
+    root: Path, folders: Sequence[Folder], accounted: Collection[Path]
+) -> Iterator[Problem]:
+    known = {path.relative_to(root).as_posix() for path in accounted if path.is_relative_to(root)}
+    by_suffix = defaultdict(list)
+    for folder in folders:
+        for name in folder.others:
+            if (file := folder.file(name)) not in known:
+                by_suffix[f".{name.rpartition('.')[2].lower()}" if "." in name else ""].append(file)
+    for suffix, files in by_suffix.items():
+        first, many = str(root / files[0]), len(files) > _MOST_NAMED
+        if suffix in _OTHER_IMAGES or (many and not suffix):
+            kind = f"{suffix} files" if suffix else "files without an extension"
+            message = f"{len(files)} {kind}, which are not read as images; left out"
+            yield Problem("unsupported", first, message)
+        elif many and suffix in _TABLES | _MAYBE_LISTS:
+            message = f"not used, nor are {len(files) - 1} more {suffix} files. {_ADVICE}"
+            yield Problem("unused-table", first, message)
+        else:
+            for file in files:
+                if suffix in _TABLES or (suffix in _MAYBE_LISTS and _lists_images(root / file)):
+                    message = f"not used, as it is in no format that is read. {_ADVICE}"
+                    yield Problem("unused-table", str(root / file), message)
+
+
+def _lists_images(path: Path) -> bool:
+    if split_in(path.stem):
+        return True
+    with suppress(OSError), open_bytes(path) as file:
+        tokens = re.split(r"""[\s"'<>,;]+""", file.read(2**16).decode(errors="replace"))
+        return sum(map(is_image_name, tokens)) > 1
+    return False

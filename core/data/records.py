@@ -1,0 +1,139 @@
+"""A table in any file format, as named columns and rows of text."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from modekit.core.data import parquet
+from modekit.core.data.names import name_key
+from modekit.core.errors import InputError
+from modekit.core.files import read_text
+
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
+ENCODING_REMEDY = ", or name its encoding, as in --encoding cp1252 (Excel's plain CSV) or utf-16"
+_DELIMITERS = ",;\t|"
+_LINES_BEFORE_HEADER = 20
+
+Row = tuple[int, list[str]]
+Likeness = Callable[[list[str]], int]
+
+
+@dataclass(frozen=True)
+class Records:
+    """Each row has its number, counted in `unit`s, and a cell for every column."""
+
+    path: Path
+    columns: list[str]
+    rows: list[Row]
+    unit: str = "line"
+
+    def where(self, number: int) -> str:
+        return f"{self.path}, {self.unit} {number}"
+
+    def values(self, column: int) -> set[str]:
+        return {cells[column] for _, cells in self.rows}
+
+
+def read_records(path: Path, encoding: str | None, likeness: Likeness) -> Records:
+    """`likeness` says how much a line's cells look like the header."""
+    suffix = path.suffix.lower()
+    if suffix in WORKBOOK_SUFFIXES:
+        raise InputError(f"{path} is a workbook. Save its sheet of labels as CSV.")
+    if suffix == parquet.SUFFIX:
+        return _from_objects(path, enumerate(parquet.read_parquet(path), 1), "row")
+    text = read_text(path, encoding, ENCODING_REMEDY)
+    if suffix not in JSON_SUFFIXES:
+        return _from_csv(path, text, likeness)
+    if text.lstrip().startswith("["):
+        return _from_objects(path, enumerate(_parse(text, path), 1), "item")
+    lines = ((n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip())
+    return _from_objects(path, ((n, _parse(line, path, n)) for n, line in lines), "line")
+
+
+def find_header(text: str, likeness: Likeness) -> tuple[int, str, list[str]]:
+    """The line that names the columns, its delimiter and its cells. Titles may come before it."""
+
+    def rank(candidate: tuple[int, str, list[str]]) -> tuple[int, ...]:
+        filled = sum(map(bool, candidate[2]))
+        return likeness(candidate[2]), min(filled, 2), -candidate[0], filled
+
+    candidates = [
+        (number, delimiter, [cell.strip().strip('"') for cell in line.split(delimiter)])
+        for number, line in enumerate(islice(io.StringIO(text), _LINES_BEFORE_HEADER))
+        for delimiter in _DELIMITERS
+    ]
+    return max(candidates, key=rank, default=(0, ",", []))
+
+
+def _from_csv(path: Path, text: str, likeness: Likeness) -> Records:
+    skipped, delimiter, _ = find_header(text, likeness)
+    lines = islice(io.StringIO(text), skipped, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        table = Records(path, [cell.strip() for cell in next(reader, [])], [])
+        width, header = len(table.columns), [name_key(name) for name in table.columns]
+        for raw in reader:
+            line, cells = skipped + reader.line_num, [cell.strip() for cell in raw]
+            if any(cells[width:]):
+                raise InputError(
+                    f"{table.where(line)}: more cells than columns. "
+                    f"Put quotes around a value that holds {delimiter!r}."
+                )
+            cells += [""] * (width - len(cells))
+            repeats_header = all(map(lambda a, b: a.casefold() == b, cells, header))
+            if any(cells) and not repeats_header:
+                table.rows.append((line, cells))
+    except csv.Error as error:
+        raise InputError(f"{path}, line {skipped + reader.line_num}: {error}.") from error
+    return table
+
+
+def _parse(text: str, path: Path, first_line: int = 1) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {first_line + error.lineno - 1}: {error.msg}. "
+            "Expected a JSON object on each line, or a list of them."
+        ) from error
+
+
+def _from_objects(path: Path, objects: Iterable[tuple[int, Any]], unit: str) -> Records:
+    rows = []
+    for number, fields in objects:
+        if not isinstance(fields, dict):
+            raise InputError(f"{path}, {unit} {number}: expected an object with named fields.")
+        rows.append((number, _flattened_task(fields)))
+    columns = list(dict.fromkeys(key for _, fields in rows for key in fields))
+    cells = [(number, [_cell(fields.get(key)) for key in columns]) for number, fields in rows]
+    return Records(path, columns, cells, unit)
+
+
+def _flattened_task(fields: dict[str, Any]) -> dict[str, Any]:
+    """Label Studio's full export nests the image under `data`, and the class in `annotations`."""
+    if not (isinstance(fields.get("data"), dict) and "annotations" in fields):
+        return fields
+    return fields["data"] | {"choice": sorted(set(_choices(fields["annotations"])))}
+
+
+def _choices(node: object) -> Iterator[str]:
+    if isinstance(node, dict) and not node.get("was_cancelled"):
+        yield from map(str, node.get("choices", []))
+        yield from _choices([node.get("result"), node.get("value")])
+    elif isinstance(node, list):
+        for child in node:
+            yield from _choices(child)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list) and len(value) < 2:
+        return _cell(value[0]) if value else ""
+    if isinstance(value, list | dict):
+        return json.dumps(value, default=str)
+    return "" if value is None or value != value else str(value).strip()

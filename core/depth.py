@@ -1,0 +1,94 @@
+"""Images of more than 8 bits a channel, as microscopes and thermal cameras write them."""
+
+import math
+from collections.abc import Sequence
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
+
+from modekit.core.errors import InputError
+
+PixelRange = tuple[float, float]
+Samples = NDArray[Any]
+
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PNG_BIT_DEPTH = 24  # the place of that byte in the file
+
+
+class UnsupportedImage(Exception):
+    """The file may be sound, but it gives no picture."""
+
+
+def parse_range(given: str | Sequence[float]) -> PixelRange:
+    """The values of black and of white, from a pair or from text such as `0,4095`."""
+    try:
+        low, high = map(float, given.strip("[]()").split(",") if isinstance(given, str) else given)
+        if low < high and math.isfinite(high - low):
+            return low, high
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"--pixel-range {given}: give the values of black and of white, as in 0,4095.")
+
+
+def deep_samples(image: Image.Image, file: IO[bytes] | None = None) -> Samples | None:
+    """The values, if they have more than 8 bits. Pillow cuts colours to 8: `file` has the rest."""
+    if image.mode.startswith(("I", "F")):
+        return np.asarray(image)
+    if file and image.format == "TIFF":
+        bits = np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 1))
+        return read_tiff(file)[0] if bits > 8 else None
+    if file and image.format == "PNG":
+        file.seek(0)
+        if file.read(_PNG_BIT_DEPTH + 1)[-1] > 8:
+            from imagecodecs import png_decode
+
+            file.seek(0)
+            return np.asarray(png_decode(file.read()))
+    return None
+
+
+def read_tiff(file: IO[bytes]) -> tuple[Samples, int]:
+    """The first page of a TIFF that Pillow cannot give, and its EXIF orientation."""
+    import tifffile
+
+    file.seek(0)
+    with tifffile.TiffFile(file, name="image.tif") as tiff:
+        if not tiff.pages:
+            raise EOFError("its directory of images is missing, so it may be cut off")
+        page = tiff.pages.first
+        if page.imagewidth * page.imagelength > (Image.MAX_IMAGE_PIXELS or math.inf):
+            raise Image.DecompressionBombError
+        colours = getattr(page.photometric, "name", "unknown")
+        if (colours, page.samplesperpixel) not in (("MINISBLACK", 1), ("RGB", 3), ("RGB", 4)):
+            raise UnsupportedImage(
+                f"a TIFF with {page.samplesperpixel} channels ({colours}): save it as grey or RGB"
+            )
+        if page.dtype is None or page.dtype.kind not in "uif" or page.imagedepth > 1:
+            raise UnsupportedImage(f"a TIFF of {page.dtype} values in the shape {page.shape}")
+        if page.compression not in tifffile.TIFF.DECOMPRESSORS:
+            name = getattr(page.compression, "name", page.compression)
+            raise UnsupportedImage(f"a TIFF whose compression ({name}) has no decoder installed")
+        values = page.asarray(maxworkers=1)
+        planar = page.axes.startswith("S")
+        orientation = int(page.tags.valueof("Orientation", 1))
+        return np.moveaxis(values, 0, -1) if planar else values, orientation
+
+
+def eight_bit(values: Samples, pixel_range: PixelRange | None) -> NDArray[np.uint8]:
+    """Scale the range to 0..255. By default it is 0..1 for floats, and 16 bits for integers."""
+    if values.dtype == np.uint8:
+        return values
+    if values.shape[2:] in ((2,), (4,)):  # the range is not that of the alpha channel
+        alpha = eight_bit(values[..., -1], None)
+        return np.dstack([eight_bit(values[..., :-1], pixel_range), alpha])
+    low, high = pixel_range or (0, 1 if values.dtype.kind == "f" else 65535)
+    if pixel_range is None and np.nanmax(values) > high:
+        raise UnsupportedImage(
+            f"its values run from {np.nanmin(values):g} to {np.nanmax(values):g}, so white is "
+            "unknown: check and train with --pixel-range LOW,HIGH"
+        )
+    scaled = np.subtract(values, low, dtype=np.float32).clip(0, high - low)
+    scaled *= np.float32(255 / (high - low))
+    return np.nan_to_num(scaled, copy=False).round(out=scaled).astype(np.uint8)

@@ -1,0 +1,61 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from modekit.core.files import remove_partials, scratch_folder
+
+
+@pytest.fixture
+def inputs(put, repository, tmp_path):
+    """A model, its run, and images with a table, as a map of what each file holds."""
+    shutil.copytree(repository / "tests/fixtures/format-1", tmp_path, dirs_exist_ok=True)
+    put("disc/1.png", "disc/2.png", "cross/1.png", "cross/2.png", "loose.png")
+    Path("t.csv").write_text("path,label\ndata/disc/1.png,disc\ndata/cross/1.png,cross\n")
+    Path("link.csv").symlink_to("t.csv")
+    shutil.copy("t.csv", "data/notes.txt")
+    return lambda: {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "check data --sheet data/disc/1.png",
+        "check data --sheet data/loose.png",
+        "check data --sheet data/disc/new.png",
+        "check t.csv --sheet data/disc/../cross/1.png",
+        "evaluate model.onnx t.csv --mistakes t.csv",
+        "evaluate model.onnx link.csv --mistakes t.csv",
+        "evaluate model.onnx t.csv --mistakes model.onnx",
+        "evaluate model.onnx data --confusion data/disc/1.png",
+        "evaluate model.onnx data --confusion c.png --mistakes c.png",
+        "evaluate run data --mistakes run/card.json",
+        "bound model.onnx --target data --report model.onnx",
+        "bound model.onnx --target t.csv --report data/disc/1.png",
+        "bound run --target data --report run/weights.safetensors",
+        "predict model.onnx data --format csv --out model.onnx",
+        "predict model.onnx data --format csv --out data/notes.txt",
+        "predict model.onnx data/*/1.png --format csv --out data/disc/1.png",
+    ],
+)
+def test_no_output_replaces_an_input(command, cli, inputs):
+    before = inputs()
+    outcome = cli(*command.split())
+    assert outcome.status == 2 and command.split()[-1] in outcome.err
+    assert inputs() == before
+
+
+def test_an_earlier_output_may_be_replaced(cli, inputs):
+    for _ in range(2):
+        assert cli("evaluate", "model.onnx", "data", "--mistakes", "data/m.csv").status == 0
+        assert cli("predict", "model.onnx", "data", "--out", "data/p.jsonl").status == 0
+
+
+def test_a_killed_writers_scratch_is_removed_but_not_a_living_ones(tmp_path):
+    Path(".partial-killed").mkdir()
+    Path(".partial-killed/model.onnx").touch()
+    with scratch_folder(tmp_path) as living:
+        (living / "model.onnx").touch()
+        remove_partials(tmp_path)
+        assert os.listdir() == [living.name]
