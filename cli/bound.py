@@ -59,9 +59,8 @@ def bound(
     from modekit import theory
     from modekit.core.outputs import is_data_name, protect_inputs
 
-    protect_inputs(
-        report, filter(None, (model, target, baseline, data, (method or "").rpartition(":")[0]))
-    )
+    code = method and method.rpartition(":")[0]
+    protect_inputs(report, filter(None, (model, target, baseline, data, code)))
     if report and report.is_file() and is_data_name(report.name):
         raise BadParameter(f"{report} exists, and is no report.", param_hint="--report")
     constants = theory.Constants(b0, b1, loss_cap, diameter, weight_lipschitz, confidence)

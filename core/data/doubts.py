@@ -1,7 +1,7 @@
 """Signs that the folders were taken for what they are not."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -48,12 +48,25 @@ def empty_classes(root: Path, folders: Sequence[Folder], classes: set[str]) -> I
         if folder.parts and not folder.images and folder.parts[:-1] in homes:
             path = root.joinpath(*folder.parts)
             with suppress(OSError):
-                if name_key(path.name) not in known and not any(path.glob("[!.]*")):
+                new = name_key(path.name) not in known and not is_container(path.name)
+                if new and not any(path.glob("[!.]*")):
                     yield Problem("missing-class", str(path), "an empty folder, so it is no class")
 
 
-def doubts_of_domains(root: Path, names: Collection[str]) -> Iterator[Problem]:
-    found = sorted(name for name in names if split_in(name))
+def sharing_no_class(domains: Mapping[str, set[str]]) -> list[str]:
+    """The domains whose classes no other has, where some do share theirs."""
+    seen = Counter(name for classes in domains.values() for name in classes)
+    apart = [name for name, own in domains.items() if own and all(seen[key] == 1 for key in own)]
+    return sorted(apart) if max(seen.values(), default=0) > 1 else []
+
+
+def doubts_of_domains(root: Path, domains: Mapping[str, set[str]]) -> Iterator[Problem]:
+    """`domains` has the classes of each."""
+    for name in sharing_no_class(domains):
+        own = listing(sorted(domains[name]), 3)
+        message = f"taken for a domain, but no other has its classes ({own}). If none, move it away"
+        yield Problem("layout", str(root / name), message)
+    found = sorted(name for name in domains if split_in(name))
     if any(split_in(name) != Split.TRAIN or split_named(name) for name in found):
         message = (
             f"the domains {listing(found, 5)} are named like splits, but are trained on like any "

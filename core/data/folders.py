@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import Literal
 
 from modekit.core.data.dataset import Entry, NoLabelsError, Problem
-from modekit.core.data.doubts import doubts_of_classes, doubts_of_domains, empty_classes
+from modekit.core.data.doubts import (
+    doubts_of_classes,
+    doubts_of_domains,
+    empty_classes,
+    sharing_no_class,
+)
 from modekit.core.data.names import (
     SPLIT_NAMES,
     Split,
@@ -49,6 +54,10 @@ def read_folders(
     places, wrapper = _unwrap(list(_tidy(places, 0, levels, left_out)), levels, known)
     guessed, levels = levels is None, levels or _guess_levels(root, places, known)
     depth = 2 if levels == "domains" else 1
+    if guessed and levels == "domains":
+        for name in filter(is_container, sharing_no_class(_classes_by_top(places))):
+            left_out.append((_children(places, 0)[name], "are in no class of a domain; left out"))
+            places = [place for place in places if place.names[:1] != (name,)]
     for group, why in left_out:
         top = os.path.commonpath([root.joinpath(*place.folder.parts) for place in group])
         count = sum(len(place.folder.images) for place in group)
@@ -77,7 +86,7 @@ def read_folders(
         problems += doubts_of_classes(root, paths)
     problems += empty_classes(root, folders, classes)
     if guessed and levels == "domains":
-        problems += doubts_of_domains(root, {place.names[0] for place in places if place.names})
+        problems += doubts_of_domains(root, _classes_by_top(places))
     splits = " with split folders" if any(place.split for place in places) else ""
     return entries, ("<domain>/<class>/" if levels == "domains" else "<class>/") + splits
 
@@ -92,6 +101,11 @@ def _children(places: list[_Place], level: int) -> dict[str, list[_Place]]:
         if len(place.names) > level:
             children[place.names[level]].append(place)
     return children
+
+
+def _classes_by_top(places: list[_Place]) -> dict[str, set[str]]:
+    tops = _children(places, 0).items()
+    return {name: set(map(name_key, _children(group, 1))) for name, group in tops}
 
 
 def _without(place: _Place, level: int, split: Split = Split.NONE) -> _Place:

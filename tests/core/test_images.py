@@ -220,7 +220,9 @@ def test_malformed_exif_does_not_hide_a_picture():
     ],
 )
 def test_deep_tiffs_under_their_range(values, pixel_range, options):
-    tifffile.imwrite("a.tif", values, **options)
+    tifffile.imwrite(
+        "a.tif", values, **{"photometric": "rgb" if values.ndim > 2 else None} | options
+    )
     expected = GREY if values.ndim == 2 else PICTURE
     assert error("a.tif", expected, Frame(FRAME.size, pixel_range=pixel_range)) == 0
 
@@ -233,7 +235,7 @@ def test_a_png_keeps_the_low_bits_of_its_colours():
 
 def test_a_tiff_is_refused_for_its_real_cause():
     tifffile.imwrite("bands.tif", np.zeros((8, 8, 7), np.uint16), planarconfig="contig")
-    tifffile.imwrite("hot.tif", PICTURE.astype(np.float32))
+    tifffile.imwrite("hot.tif", PICTURE.astype(np.float32), photometric="rgb")
     Image.fromarray(PICTURE).save("cut.tif", compression="tiff_lzw")
     os.truncate("cut.tif", 60)
     for name, cause in (

@@ -1,4 +1,3 @@
-import os
 import shutil
 from pathlib import Path
 
@@ -58,4 +57,4 @@ def test_a_killed_writers_scratch_is_removed_but_not_a_living_ones(tmp_path):
     with scratch_folder(tmp_path) as living:
         (living / "model.onnx").touch()
         remove_partials(tmp_path)
-        assert os.listdir() == [living.name]
+        assert list(tmp_path.iterdir()) == [living]
