@@ -21,7 +21,8 @@ _MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph and the
 class _Deployed(nn.Module):
     def __init__(self, model: TrainedModel) -> None:
         super().__init__()
-        self.classifier, self.temperature = model.method.classifier, model.card.temperature
+        self.classifier = model.method.classifier
+        self.temperature = nn.Buffer(torch.tensor(model.card.temperature))
 
     def forward(self, image: Tensor) -> Tensor:
         # The cast comes first: TensorRT takes uint8 only as the input of a cast.

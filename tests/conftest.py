@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -10,14 +11,17 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from onnxscript import ir
 from PIL import Image
 
 from modekit.cli import main
+from modekit.core.console import log
 from modekit.core.data.shapes import draw_shapes
 from modekit.export import export
 from modekit.train import Batch, Setup, Updater, train
 from modekit.train.engine.method import updater_for
 from modekit.train.methods.registry import find_method, resolve
+from modekit.train.sweep.worker import attempt
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -29,6 +33,10 @@ class Ban:
         assert name != "torch"
 sys.meta_path.insert(0, Ban())
 """
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all that torch has imported
 
 
 def pytest_runtest_setup(item):
@@ -46,6 +54,52 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _blank_curves(monkeypatch):
+    """Drawing the curves takes as long as a test's training. The session's runs have real ones."""
+    monkeypatch.setattr("modekit.train.fit.finish.save_curves", lambda _, path: path.touch())
+
+
+@pytest.fixture(scope="session")
+def _traces():
+    return {}
+
+
+@pytest.fixture
+def traced_once(_traces, monkeypatch):
+    """Tracing takes seconds. A network of the same modules reuses a trace, with its own weights."""
+    trace = torch.onnx.export
+
+    def export(module, example, **options):
+        weights = dict([*module.named_parameters(), *module.named_buffers()])
+        shapes = {name: weight.shape for name, weight in weights.items()}
+        key = repr((module, shapes, example[0].shape, options["output_names"]))
+        if key not in _traces:
+            _traces[key] = trace(module, example, optimize=False, **options).model_proto
+        program = torch.onnx.ONNXProgram(ir.from_proto(_traces[key]), None)
+        program.apply_weights(weights)
+        program.optimize()
+        return program
+
+    monkeypatch.setattr(torch.onnx, "export", export)
+
+
+@pytest.fixture
+def sweeps_in_process(monkeypatch):
+    """A sweep's runs are made in this process, since each new one takes seconds to import torch."""
+
+    def run(tasks, report, *_):
+        for task in tasks:
+            with monkeypatch.context() as patch:
+                for name in ("handlers", "propagate", "level"):
+                    patch.setattr(log, name, getattr(log, name))
+                failure = attempt(task)
+                log.handlers[0].close()
+            report(task, failure)
+
+    monkeypatch.setattr("modekit.train.sweep.run.run_locally", run)
 
 
 @pytest.fixture(scope="session")

@@ -41,7 +41,7 @@ def example(blocks):
 
 
 @pytest.fixture
-def shell(cli, shapes):
+def shell(cli, shapes, sweeps_in_process, traced_once):
     """Runs a block's commands on the drawn shapes, and returns what the last one printed."""
     names = {"DATA": shapes, "SITES": shapes, "NEW_SITE": shapes / "fog", "sketch": "fog"}
     names["DATA/sketch"] = shapes / "fog"

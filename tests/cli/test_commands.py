@@ -10,6 +10,8 @@ import pytest
 from modekit.cli.bound import describe_mixture
 from modekit.core.data.shapes import draw_shape
 
+pytestmark = pytest.mark.usefixtures("traced_once")
+
 TINY = ["--backbone", "convnet", "--size", 16, "--steps", 4]
 
 

@@ -14,6 +14,8 @@ from modekit.export.verify import drawn_images
 from modekit.infer import Predictor
 from modekit.train import load_run
 
+pytestmark = pytest.mark.usefixtures("traced_once")
+
 
 def test_the_graph_and_its_card(onnx_file, good_run):
     session = onnxruntime.InferenceSession(onnx_file, providers=["CPUExecutionProvider"])

@@ -55,7 +55,7 @@ def test_an_unreadable_image_is_listed_and_the_rest_predicted(cli, onnx_file, pu
     assert outcome.json["failures"] == [{"path": "data/2.png", "message": "the file is empty"}]
 
 
-def test_names_stay_text_in_a_spreadsheet(quick, put, tmp_path):
+def test_names_stay_text_in_a_spreadsheet(quick, put, tmp_path, traced_once):
     put(*(f"{name}/{n}.png" for name in ("=1+1", "@cmd") for n in range(3)))
     put("=A1.png", root=tmp_path)
     predict(export(quick("data", method="erm").run).path, "=A1.png", out="p.csv", top_k=2)
@@ -77,7 +77,9 @@ def test_resuming_from_any_byte_gives_the_same_file(out, onnx_file, put, tmp_pat
     assert result.images == 0
 
 
-def test_resuming_refuses_another_model_or_other_columns(onnx_file, mode_run, few_shapes):
+def test_resuming_refuses_another_model_or_other_columns(
+    onnx_file, mode_run, few_shapes, traced_once
+):
     predict(onnx_file, few_shapes / "fog", out="p.csv")
     before = Path("p.csv").read_bytes()
     with pytest.raises(InputError, match="another model"):

@@ -23,8 +23,11 @@ EXTRA = {
 }
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_it_trains_resumes_and_exports(name, quick, few_shapes, interrupt_at):
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name == "mode-f" else pytest.mark.slow) for name in METHODS],
+)
+def test_it_trains_resumes_and_exports(name, quick, few_shapes, interrupt_at, traced_once):
     settings = COMMON | EXTRA.get(name, {})
     recipe = {"method": name, "backbone": "test_resnet", "size": 32, "steps": 6, "swad": True}
     whole = quick(out="whole", target="fog", settings=settings, **recipe)

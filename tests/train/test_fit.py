@@ -28,6 +28,7 @@ def test_a_run_learns_and_holds_what_it_should(good_run, shapes):
     assert evaluate(load_run(good_run.run), shapes / "fog").accuracy == good_run.target_accuracy
     names = {"run.json", "metrics.jsonl", "curves.png", "weights.safetensors", "card.json"}
     assert names <= {path.name for path in good_run.run.iterdir()}
+    assert Image.open(good_run.run / "curves.png").size == (1000, 380)
     assert not (good_run.run / "state.safetensors").exists()
     manifest = read(good_run, "run.json")
     assert (manifest["format"], manifest["settings"]["size"]) == (2, [32, 32])

@@ -1,8 +1,10 @@
 import json
+import multiprocessing
 import random
 import shlex
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -19,6 +21,12 @@ CASES = [
     {"search": "exact", "search_steps": 2, "optimizer.name": "sgd", "data.balance": "both"},
     {"providers_from": "fixed", "domain_weights": "learned", "share": 0.5},
 ]
+LOGGED = """
+import sys
+from modekit.cli import main
+sys.stdout, sys.stderr = open("output", "w", 1), open("notes", "w", 1)
+main(arguments)
+"""
 
 
 def same(name, first="whole", second="broken"):
@@ -115,25 +123,34 @@ def test_weights_are_as_readable_as_any_new_file(quick):
 
 
 @pytest.mark.slow
-def test_real_processes_killed_at_random_moments(process, few_shapes):
-    options = "--backbone test_resnet --no-pretrained --size 32 --steps 60 --batch-size 8 --json"
-    command = [
-        "train",
-        few_shapes,
-        *options.split(),
-        "--device",
-        "cpu",
-        "--set",
-        "evaluate_every=2",
-    ]
-    assert process(*command, "--out", "whole").communicate()[0]
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_real_processes_killed_at_random_moments(few_shapes):
+    server = multiprocessing.get_context("forkserver")  # which imports torch once for all
+    server.set_forkserver_preload(["modekit.train"])
+    options = "--backbone test_resnet --no-pretrained --size 32 --steps 60 --batch-size 8"
+    command = ["train", str(few_shapes), *options.split(), "--device=cpu", "--set=evaluate_every=2"]
+
+    def start(*more):
+        Path("notes").write_text("")
+        running = server.Process(target=exec, args=(LOGGED, {"arguments": [*command, *more]}))
+        running.start()
+        return running
+
+    def printed(cue):
+        return any(line.startswith(cue) for line in Path("notes").read_text().splitlines())
+
+    start("--out", "whole").join()
     chance = random.Random(0)
     for cue in ("Run:", "Step", "Step", "Step 60 "):
-        with process(*command, "--out", "broken", "--resume") as running:
-            assert any(line.startswith(cue) for line in running.stderr)
-            time.sleep(chance.uniform(0, 0.15))
-            running.kill()
-    result = json.loads(process(*command, "--out", "broken", "--resume").communicate()[0])
+        running = start("--out", "broken", "--resume")
+        while running.is_alive() and not printed(cue):
+            time.sleep(0.01)
+        assert printed(cue)
+        time.sleep(chance.uniform(0, 0.15))
+        running.kill()
+        running.join()
+    start("--out", "broken", "--resume", "--json").join()
+    result = json.loads(Path("output").read_text())
     assert result["resumed_from_step"] >= 56
     assert same("weights.safetensors") and same("card.json")
     assert {p.name for p in Path("broken").iterdir()} == {p.name for p in Path("whole").iterdir()}

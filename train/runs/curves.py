@@ -15,7 +15,9 @@ def save_curves(progress: Progress, path: Path) -> None:
     rows = progress.evaluations
     steps = [row["step"] for row in rows]
     with drawing(path, 10, 3.8) as canvas:
-        losses, accuracies = canvas.subplots(1, 2)
+        canvas.set_layout_engine("none")  # fitting the margins would take longer than drawing
+        margins = {"left": 0.07, "right": 0.99, "bottom": 0.13, "top": 0.96}
+        losses, accuracies = canvas.subplots(1, 2, gridspec_kw=margins)
         for name in sorted(progress.series.keys() - {"seconds"}):
             values = np.array(progress.series[name])
             means = [values[window].mean() for window in windows]

@@ -85,7 +85,7 @@ def test_a_signal_saves_the_runs_in_progress(troubled, process, shapes):
     assert "Stopped at step 7 of 12, and saved" in log.read_text()
 
 
-def test_all_three_rules_on_a_real_sweep(shapes, cli):
+def test_all_three_rules_on_a_real_sweep(shapes, cli, sweeps_in_process):
     settings = SMALL | {"sources": "paint,chalk", "select_by": "mean-domain"}
     options = [f"--set={key}={value}" for key, value in settings.items()]
     more = "--methods erm --targets fog --seeds 1 --leave-one-out --workers 2 --out out --json"
