@@ -3,7 +3,10 @@
 import json
 import os
 import shutil
+import signal
+import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -44,10 +47,25 @@ def require_empty(folder: Path) -> None:
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """A temporary folder, which `remove_partials` finds if its writer is killed."""
     with (
+        _unwinding_on_sigterm(),
         tempfile.TemporaryDirectory(dir=parent, prefix=_PARTIAL) as folder,
         FileLock(Path(folder, _LOCK)),
     ):
         yield Path(folder)
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Where SIGTERM would end the process at once, let the open blocks clean up first."""
+    in_main = threading.current_thread() is threading.main_thread()
+    if not in_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def remove_partials(folder: Path) -> None:
@@ -70,6 +88,8 @@ def sole_writer(path: Path) -> Iterator[None]:
         lock.acquire()
     except Timeout:
         raise InputError(f"Another process is writing {path}. Wait for it to end.") from None
+    except PermissionError:  # the file may be writable though its folder is not
+        pass
     try:
         yield
     finally:
@@ -126,6 +146,15 @@ def open_bytes(path: StrPath) -> IO[bytes]:
         return descriptor
 
     return open(path, "rb", opener=opener)
+
+
+def file_stamp(path: str) -> str:
+    """What changes whenever the file does."""
+    try:
+        status = Path(path).stat()
+    except (OSError, ValueError):  # a table can name what no file system can
+        return ""
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def read_text(path: Path, encoding: str | None = None, remedy: str = "") -> str:

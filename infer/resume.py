@@ -100,7 +100,8 @@ def _check_note(out: Path, card: Card) -> None:
 
 
 def _note(out: Path) -> Path:
-    return out.with_name(f".{out.name}.model")
+    real = out.resolve()
+    return real.with_name(f".{real.name}.model")
 
 
 def _fingerprint(card: Card) -> str:

@@ -1,9 +1,10 @@
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 
-from modekit.core.files import remove_partials, scratch_folder
+from modekit.core.files import remove_partials, replacing, scratch_folder
 
 
 @pytest.fixture
@@ -58,3 +59,10 @@ def test_a_killed_writers_scratch_is_removed_but_not_a_living_ones(tmp_path):
         (living / "model.onnx").touch()
         remove_partials(tmp_path)
         assert list(tmp_path.iterdir()) == [living]
+
+
+def test_sigterm_leaves_no_scratch(tmp_path):
+    with pytest.raises(SystemExit, match="143"), replacing(tmp_path / "model.onnx") as partial:
+        partial.touch()
+        signal.raise_signal(signal.SIGTERM)
+    assert not list(tmp_path.iterdir()) and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from queue import SimpleQueue
 from threading import Lock
 
@@ -32,6 +33,18 @@ def _environment(worker: int, threads: int) -> dict[str, str]:
     return environment
 
 
+def _converse(process: subprocess.Popen[bytes], task: Task) -> list[str]:
+    """What the worker prints. Its input stays open until it ends: it stops once that closes."""
+    assert process.stdin and process.stdout
+    output = b""
+    with suppress(BrokenPipeError), process:
+        process.stdin.write(TASK.dump_json(task) + b"\n")
+        process.stdin.flush()
+        output = process.stdout.read()
+        process.wait()
+    return output.decode(errors="replace").splitlines()
+
+
 def run_locally(tasks: Sequence[Task], report: Report, workers: int, cpus: int | None) -> None:
     free: SimpleQueue[dict[str, str]] = SimpleQueue()
     for worker in range(workers):
@@ -56,7 +69,7 @@ def run_locally(tasks: Sequence[Task], report: Report, workers: int, cpus: int |
                 start_new_session=True,
             )
             running.add(process)
-        lines = process.communicate(TASK.dump_json(task))[0].decode(errors="replace").splitlines()
+        lines = _converse(process, task)
         with starting:
             running.remove(process)
         free.put(environment)

@@ -1,27 +1,22 @@
-"""A sweep's folder: what was planned, and a small record of each finished run."""
+"""What a sweep stores: its plan, and a small record of each finished run."""
 
 import hashlib
-import json
 import re
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from filelock import FileLock
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
-from modekit.core.errors import InputError, explain, listing
-from modekit.core.files import check_output, read_text, require_empty, write_text
-from modekit.core.formats import SWEEP_FORMAT, check_format
+from modekit.core.errors import InputError, listing
+from modekit.core.formats import SWEEP_FORMAT
 from modekit.train.config.compare import changed_settings
-from modekit.train.config.settings import Flat
+from modekit.train.config.settings import DataSettings
+
+# For sweeps from before a setting existed.
+_DATA_DEFAULTS = {f"data.{key}": value for key, value in DataSettings()}
 
 
 class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True)
-
-
-Stored = TypeVar("Stored", bound=_Stored)
 
 
 class Job(_Stored):
@@ -49,6 +44,8 @@ class Checkpoint(_Stored):
 
 
 class Record(_Stored):
+    """`settings` and `data` repeat the plan's, so that a lost plan can be made again."""
+
     format: int = SWEEP_FORMAT
     job: Job
     drawn: dict[str, Any]
@@ -61,94 +58,57 @@ class Record(_Stored):
     seconds: float
     hardware: str
     checkpoints: list[Checkpoint]
+    settings: dict[str, Any] = {}
+    data: dict[str, str] = {}
 
 
 class SweepManifest(_Stored):
-    """`domains` counts the images, and `variants` holds the settings that each one's runs share."""
+    """`domains` counts the images, and `variants` holds the settings that each one's runs share.
+
+    `data` has a digest of each domain. The first release stored none.
+    """
 
     format: int = SWEEP_FORMAT
     domains: dict[str, int]
+    data: dict[str, str] = {}
     variants: dict[str, dict[str, Any]]
     jobs: list[Job]
 
-    def joined(self, other: "SweepManifest", where: object) -> "SweepManifest":
+    def data_change(self, other: "SweepManifest") -> str | None:
         if other.domains != self.domains:
             old, new = (listing(f"{k} {n}" for k, n in p.domains.items()) for p in (self, other))
-            raise InputError(f"{where}: the data set differs. It had {old} images, and has {new}.")
-        for name in self.variants.keys() & other.variants.keys():
-            if changes := changed_settings(self.variants[name], other.variants[name]):
+            return f"It had {old} images, and has {new}"
+        if self.data and other.data and (names := changed_domains(self.data, other.data)):
+            return f"The images, labels or splits of {listing(names)} have changed"
+        return None
+
+    def setting_changes(self, other: "SweepManifest", variant: str) -> list[str]:
+        old, new = self.variants.get(variant), other.variants.get(variant)
+        return changed_settings(_DATA_DEFAULTS | old, _DATA_DEFAULTS | new) if old and new else []
+
+    def joined(self, other: "SweepManifest", where: object) -> "SweepManifest":
+        if change := self.data_change(other):
+            raise other_data(where, change)
+        for name in self.variants:
+            if changes := self.setting_changes(other, name):
                 raise InputError(
                     f"{where}: {name} has runs with other settings: {'; '.join(changes)}. "
                     "Give the new variant another name, or the sweep another folder."
                 )
         jobs = list(dict.fromkeys([*self.jobs, *other.jobs]))
-        return SweepManifest(
-            domains=self.domains, variants=self.variants | other.variants, jobs=jobs
-        )
+        data, variants = self.data or other.data, self.variants | other.variants
+        return SweepManifest(domains=self.domains, data=data, variants=variants, jobs=jobs)
 
 
-@dataclass(frozen=True)
-class SweepFolder:
-    path: Path
-
-    def run(self, job: Job) -> Path:
-        return self.path / "runs" / job.name
-
-    def log(self, job: Job) -> Path:
-        return self.path / "logs" / f"{job.name}.log"
-
-    def has(self, job: Job) -> bool:
-        return self._record(job).is_file()
-
-    def record(self, job: Job) -> Record:
-        return _read(Record, self._record(job))
-
-    def write(self, record: Record) -> None:
-        write_text(self._record(record.job), record.model_dump_json() + "\n")
-
-    def manifest(self) -> SweepManifest:
-        if not self._manifest.is_file():
-            raise InputError(f"{self.path} is not a sweep: it has no {self._manifest.name}.")
-        return _read(SweepManifest, self._manifest)
-
-    def begun(self) -> dict[str, Flat]:
-        """The settings of the variants that have finished a run."""
-        if not self._manifest.is_file():
-            return {}
-        stored = self.manifest()
-        return {job.variant: stored.variants[job.variant] for job in stored.jobs if self.has(job)}
-
-    def extended(self, manifest: SweepManifest) -> SweepManifest:
-        """The stored manifest with this one. A variant that has finished no run may be replaced."""
-        if not self._manifest.is_file():
-            require_empty(self.path)
-            return manifest
-        old = self.manifest()
-        fixed = self.begun()
-        kept = {k: v for k, v in old.variants.items() if k in fixed or k not in manifest.variants}
-        return old.model_copy(update={"variants": kept}).joined(manifest, self.path)
-
-    def extend(self, manifest: SweepManifest) -> None:
-        check_output(self._manifest)
-        with FileLock(self.path / ".lock"):  # the shards of a job array start together
-            write_text(self._manifest, self.extended(manifest).model_dump_json(indent=1) + "\n")
-
-    @property
-    def _manifest(self) -> Path:
-        return self.path / "sweep.json"
-
-    def _record(self, job: Job) -> Path:
-        return self.path / "records" / f"{job.name}.json"
+def changed_domains(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    return [name for name in old | new if old.get(name) != new.get(name)]
 
 
-def _read(kind: type[Stored], path: Path) -> Stored:
-    try:
-        document = json.loads(read_text(path))
-        check_format(document["format"], SWEEP_FORMAT, path)
-        return kind.model_validate(document)
-    except (ValueError, KeyError, TypeError) as error:
-        cause = explain(error) if isinstance(error, ValidationError) else repr(error)
-        raise InputError(f"{path} is damaged: {cause}. Delete it, and sweep again.") from error
+def other_data(where: object, change: str) -> InputError:
+    return InputError(
+        f"{where}: the data set differs. {change}. Runs on different data cannot share a table: "
+        "restore the data, or sweep into another folder."
+    )
 
 
 def _slug(name: str) -> str:

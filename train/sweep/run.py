@@ -8,8 +8,10 @@ from pathlib import Path
 import torch
 
 from modekit.core.console import log
-from modekit.core.errors import InputError
+from modekit.core.data.dataset import DomainDataset
+from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
+from modekit.core.run import Run
 from modekit.train.config.layers import merge
 from modekit.train.engine.interrupt import interruptible
 from modekit.train.fit.domains import index_for
@@ -17,10 +19,14 @@ from modekit.train.hardware import distributed
 from modekit.train.hardware.seeds import forked_rng
 from modekit.train.sweep import estimate
 from modekit.train.sweep.cluster import require_ray, run_on_ray
+from modekit.train.sweep.data_digest import relabelled_since
+from modekit.train.sweep.folder import SweepFolder
 from modekit.train.sweep.local import run_locally, threads_each
-from modekit.train.sweep.records import SweepFolder
+from modekit.train.sweep.records import other_data
 from modekit.train.sweep.tasks import Task, plan_tasks, shard_of
 from modekit.train.sweep.variants import Variant, read_variants
+
+_PROBLEMS_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,7 @@ def sweep(
         How many runs are finished, and those that failed, which raise nothing.
 
     Raises:
-        InputError: A variant cannot be built, or differs from its stored results.
+        InputError: A variant cannot be built, or it or the data differs from the stored results.
         ModekitError: The sweep was interrupted.
     """
     _check_means(workers, ray, cpus, gpus)
@@ -101,6 +107,10 @@ def sweep(
     dataset = index_for(variants[0].settings, data)
     manifest, tasks = plan_tasks(os.fspath(data), dataset, protocol, variants, folder)
     folder.extended(manifest)
+    _check_without_digests(folder, dataset)
+    for problem in dataset.problems[:_PROBLEMS_SHOWN]:
+        log.warning("%s: %s: %s", problem.kind, problem.path, problem.message)
+    log.info("Classes: %s", listing(dataset.classes, 100))
     tasks = tasks if shard is None else shard_of(tasks, shard)
     left = [task for task in tasks if not folder.has(task.job)]
     groups = [(v, own) for v in variants if (own := [t for t in left if t.job.variant == v.name])]
@@ -148,6 +158,19 @@ def _check_means(workers: int, ray: str | None, cpus: int | None, gpus: float) -
         require_ray()
         if workers > 1:
             raise InputError("With --ray, --cpus and --gpus decide how many runs go at a time.")
+
+
+def _check_without_digests(folder: SweepFolder, dataset: DomainDataset) -> None:
+    """The first release recorded no digests. Its runs, where they were kept, know the labels."""
+    stored = folder.stored()
+    if stored is None or stored.data or not folder.begun():
+        return
+    finished = {job.target: Run(folder.run(job)) for job in stored.jobs if folder.has(job)}
+    for run in finished.values():
+        if (run / Run.SPLIT).is_file() and (files := relabelled_since(run, dataset)):
+            raise other_data(folder.path, f"Gone or relabelled: {listing(files, 3)}")
+    unknown = "images" if all(stored.variants.values()) else "images and settings"
+    log.warning("%s has no record of its %s, which are taken to be these", folder.path, unknown)
 
 
 def _estimate(

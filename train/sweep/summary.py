@@ -12,7 +12,8 @@ from typing import Any, get_args
 from modekit.core.console import log
 from modekit.core.errors import InputError, listing, unknown
 from modekit.core.files import StrPath
-from modekit.train.sweep.records import Job, Record, SweepFolder, SweepManifest
+from modekit.train.sweep.folder import SweepFolder
+from modekit.train.sweep.records import Job, Record, SweepManifest
 from modekit.train.sweep.selection import Rule, select
 
 

@@ -10,11 +10,13 @@ import numpy as np
 from modekit.core.data.dataset import DomainDataset
 from modekit.core.errors import InputError
 from modekit.train.config.layers import merge
-from modekit.train.config.settings import Flat, Settings
+from modekit.train.config.settings import DataSettings, Flat, Settings
 from modekit.train.fit.domains import choose_domains
 from modekit.train.methods.registry import resolve
 from modekit.train.runs.folder import code_of
-from modekit.train.sweep.records import Job, SweepFolder, SweepManifest
+from modekit.train.sweep.data_digest import data_digests
+from modekit.train.sweep.folder import SweepFolder
+from modekit.train.sweep.records import Job, SweepManifest
 from modekit.train.sweep.variants import Protocol, Variant
 
 _MOST_RUNS = 200_000
@@ -24,7 +26,8 @@ _MOST_RUNS = 200_000
 class Task:
     """All that another process needs to make a job's run. Paths start from `directory`.
 
-    `shared` are the settings of the job's variant.
+    `shared` are the settings of the job's variant, and `recipe` is what the plan stores of them.
+    `digests` are those of the data, as read with `reading`.
     """
 
     job: Job
@@ -36,6 +39,9 @@ class Task:
     data: str
     folder: SweepFolder
     directory: Path
+    recipe: Flat
+    reading: DataSettings
+    digests: dict[str, str]
 
     def settings(self) -> Settings:
         job = self.job
@@ -52,6 +58,8 @@ def plan_tasks(
 ) -> tuple[SweepManifest, list[Task]]:
     """The tasks come seed by seed and draw by draw, so that a table can be read early."""
     tasks, recipes, directory = list[Task](), {}, Path.cwd()
+    reading = variants[0].settings.data
+    digests = data_digests(dataset.origins[0], reading)
     for variant in variants:
         settings, code = variant.settings, code_of(variant.settings)
         recipes[variant.name] = _recipe(variant, protocol, code)
@@ -64,11 +72,25 @@ def plan_tasks(
         ):
             job = Job(variant=variant.name, target=target, seed=seed, draw=draw, held_out=held_out)
             drawn = variant.drawn(draw, seed, None if protocol.shared_draws else target)
-            every = protocol.leave_one_out
-            tasks.append(Task(job, settings, drawn, sources, code, every, data, folder, directory))
+            task = Task(
+                job=job,
+                shared=settings,
+                drawn=drawn,
+                sources=sources,
+                code=code,
+                every_checkpoint=protocol.leave_one_out,
+                data=data,
+                folder=folder,
+                directory=directory,
+                recipe=recipes[variant.name],
+                reading=reading,
+                digests=digests,
+            )
+            tasks.append(task)
     tasks.sort(key=lambda task: (task.job.seed, task.job.draw))
     counts = dict(zip(dataset.domain_names, np.bincount(dataset.domains).tolist(), strict=True))
-    return SweepManifest(domains=counts, variants=recipes, jobs=[task.job for task in tasks]), tasks
+    jobs = [task.job for task in tasks]
+    return SweepManifest(domains=counts, data=digests, variants=recipes, jobs=jobs), tasks
 
 
 def _recipe(variant: Variant, protocol: Protocol, code: dict[str, str | None]) -> Flat:

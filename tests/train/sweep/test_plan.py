@@ -7,7 +7,7 @@ from modekit.core import InputError
 from modekit.core.data.index import index_dataset
 from modekit.train.methods.registry import METHODS
 from modekit.train.sweep import sweep
-from modekit.train.sweep.records import SweepFolder
+from modekit.train.sweep.folder import SweepFolder
 from modekit.train.sweep.tasks import plan_tasks, shard_of
 from modekit.train.sweep.variants import read_variants
 

@@ -11,7 +11,8 @@ import torch
 from modekit.core import InputError
 from modekit.train.hardware.devices import hardware_name
 from modekit.train.sweep import format_table, table
-from modekit.train.sweep.records import Checkpoint, Job, Record, SweepFolder, SweepManifest
+from modekit.train.sweep.folder import SweepFolder
+from modekit.train.sweep.records import Checkpoint, Job, Record, SweepManifest
 
 
 def record(variant, target, seed, *points, draw=0, held_out=None, kept=0, pace=1.0, on="cpu"):
