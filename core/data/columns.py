@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from modekit.core.data.dataset import NoLabelsError
 from modekit.core.data.names import name_key, split_named
@@ -11,7 +12,7 @@ from modekit.core.errors import InputError, listing, unknown
 from modekit.core.images import is_image_name
 
 ROLES = ("path", "label", "domain", "split", "group")
-ONE, ZERO = frozenset({"1", "1.0", "true"}), frozenset({"0", "0.0", "false", ""})
+_FLAGS = {"true": True, "yes": True, "false": False, "no": False, "": False}
 
 _PATH = re.compile(r"(im(age|g))?(file)?(path|name|id)?s?|fname|relpath|idcode|url")
 _LABEL = re.compile(r"(label|class|classlabel)(name|id|s|es)?|category|target|choice")
@@ -31,6 +32,19 @@ class Columns:
 
     roles: dict[str, int]
     one_hot: list[int]
+
+
+@lru_cache(maxsize=256)
+def flag(cell: str) -> bool | None:
+    """What a cell of a column of ones and zeros says, however it is spelt. None if neither."""
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell))
+    except ValueError:
+        return _FLAGS.get(cell.lower())
+
+
+def holds_flags(table: Records, column: int) -> bool:
+    return None not in map(flag, table.values(column))
 
 
 def parse_columns(given: str | Mapping[str, str] | None) -> dict[str, str]:
@@ -83,9 +97,11 @@ def choose_columns(
         taken = {*roles.values(), *one_hot}
         return [i for i, name in enumerate(table.columns) if i not in taken and not _is_index(name)]
 
+    # A table that is written for modekit means no more than it names.
+    standard = _numbers(table, "path") and _numbers(table, "label")
     if "path" not in roles:
         roles["path"] = _path_column(table, [i for i in free() if names_images(i)])
-    if "split" not in roles and "split" not in given:
+    if not standard and "split" not in roles and "split" not in given:
         for column in free():
             if _holds_splits(table, column):
                 roles.setdefault("split", column)
@@ -148,15 +164,17 @@ def _holds_splits(table: Records, column: int) -> bool:
 
 
 def _is_one_hot(table: Records, columns: list[int]) -> bool:
-    if any(value.lower() not in ONE | ZERO for i in columns for value in table.values(i)):
+    if not all(holds_flags(table, column) for column in columns):
         return False
-    single = sum(sum(cells[i].lower() in ONE for i in columns) == 1 for _, cells in table.rows)
+    single = sum(sum(bool(flag(cells[i])) for i in columns) == 1 for _, cells in table.rows)
     return single >= 0.8 * len(table.rows)
 
 
 def _question(table: Records, what: str, path: int | None = None) -> str:
+    flags = [name for i, name in enumerate(table.columns) if holds_flags(table, i)]
+    one_hot = f" For a column of ones and zeros a class: label={'+'.join(flags[:2])}+..."
     return (
         f"Which column of {table.path} gives {what}? It has: {listing(table.columns)}. Name them "
         f"with --columns path={'NAME' if path is None else table.columns[path]},label=NAME, "
-        "and add domain=, split= or group= if it has those."
+        f"and add domain=, split= or group= if it has those.{one_hot * (len(flags) > 1)}"
     )

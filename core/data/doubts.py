@@ -6,7 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from modekit.core.data.dataset import Problem
-from modekit.core.data.names import Split, is_container, is_site, name_key, split_in, split_named
+from modekit.core.data.names import (
+    Split,
+    is_container,
+    is_date,
+    is_site,
+    name_key,
+    split_in,
+    split_named,
+)
 from modekit.core.data.walk import Folder
 from modekit.core.errors import listing
 
@@ -27,6 +35,7 @@ def doubts_of_classes(root: Path, paths: Collection[Sequence[str]]) -> Iterator[
         "splits": [] if vehicle or verdict else splits,
         "folders that only hold files": [n for n in names if is_container(n) and n not in splits],
         "sites with one class each": [name for name in names if is_site(name)],
+        "dates": [name for name in names if is_date(name) and len(name) > len("2000")],
     }
     for kind, found in suspects.items():
         if found:

@@ -40,6 +40,10 @@ class _Place:
     split: Split = Split.NONE
 
 
+_LeftOut = list[tuple[list[_Place], str]]  # each stray folder, with the reason
+_BESIDE_SPLITS = "lie beside the folder with the splits; left out"
+
+
 def read_folders(
     root: Path,
     folders: Sequence[Folder],
@@ -50,14 +54,16 @@ def read_folders(
     """The entries, and the layout in words. `levels` settles what the top folders are."""
     known = {name_key(name) for name in model_classes}
     places = [_Place(folder, folder.parts) for folder in folders if folder.images]
-    left_out: list[tuple[list[_Place], str]] = []
-    places, wrapper = _unwrap(list(_tidy(places, 0, levels, left_out)), levels, known)
+    left_out: _LeftOut = []
+    places = list(_tidy(places, 0, levels, left_out))
+    if levels is None:
+        places = _leave_out(places, _beside_split_folder(places), _BESIDE_SPLITS, left_out)
+    places, wrapper = _unwrap(places, levels, known)
     guessed, levels = levels is None, levels or _guess_levels(root, places, known)
     depth = 2 if levels == "domains" else 1
     if guessed and levels == "domains":
-        for name in filter(is_container, sharing_no_class(_classes_by_top(places))):
-            left_out.append((_children(places, 0)[name], "are in no class of a domain; left out"))
-            places = [place for place in places if place.names[:1] != (name,)]
+        strays = list(filter(is_container, sharing_no_class(_classes_by_top(places))))
+        places = _leave_out(places, strays, "are in no class of a domain; left out", left_out)
     for group, why in left_out:
         top = os.path.commonpath([root.joinpath(*place.folder.parts) for place in group])
         count = sum(len(place.folder.images) for place in group)
@@ -108,13 +114,29 @@ def _classes_by_top(places: list[_Place]) -> dict[str, set[str]]:
     return {name: set(map(name_key, _children(group, 1))) for name, group in tops}
 
 
+def _beside_split_folder(places: list[_Place]) -> list[str]:
+    """Where one top folder holds splits of classes: the others, if they have none of those."""
+    tops, classes = _children(places, 0), _classes_by_top(places)
+    split = [name for name, group in tops.items() if all(place.split for place in group)]
+    others = [name for name, group in tops.items() if not any(place.split for place in group)]
+    if len(split) != 1 or len(others) + 1 != len(tops) or len(own := classes[split[0]]) < 2:
+        return []
+    return [] if any(own & classes[name] for name in others) else others
+
+
+def _leave_out(places: list[_Place], tops: list[str], why: str, left_out: _LeftOut) -> list[_Place]:
+    children = _children(places, 0)
+    left_out += ((children[name], why) for name in tops)
+    return [place for place in places if not (place.names and place.names[0] in tops)]
+
+
 def _without(place: _Place, level: int, split: Split = Split.NONE) -> _Place:
     names = place.names[:level] + place.names[level + 1 :]
     return replace(place, names=names, split=place.split | split)
 
 
 def _tidy(
-    places: list[_Place], level: int, top: Levels | None, left_out: list[tuple[list[_Place], str]]
+    places: list[_Place], level: int, top: Levels | None, left_out: _LeftOut
 ) -> Iterator[_Place]:
     """Drop the levels that name neither a domain nor a class: splits, `images`, `photo/photo`.
 
@@ -139,7 +161,7 @@ def _tidy(
             for name, split in splits.items()
             for place in _unrepeated(children[name], level)
         ]
-        yield from _tidy(flattened, level, None, left_out)
+        yield from _tidy(_unsorted_as_loose(flattened, level), level, None, left_out)
     elif nested and level and keys in ({"images"}, {name_key(below[0].names[level - 1])}):
         yield from _tidy([_without(place, level) for place in below], level, None, left_out)
     else:
@@ -165,6 +187,17 @@ def _splits(children: dict[str, list[_Place]], level: int, top: Levels | None) -
     names = [set(map(name_key, folders)) for folders in inside if folders]
     shared = len(names) == 1 or any(a & b for a, b in combinations(names, 2))
     return splits if shared or len(splits) == len(children) else {}
+
+
+def _unsorted_as_loose(places: list[_Place], level: int) -> list[_Place]:
+    """`test/images/` beside the classes of `train/` holds images without labels."""
+    trained = _children([place for place in places if Split.TRAIN in place.split], level)
+
+    def is_unsorted(place: _Place) -> bool:
+        name = place.names[-1] if len(place.names) == level + 1 else ""
+        return len(trained) > 1 and name not in trained and is_container(name)
+
+    return [_without(place, level) if is_unsorted(place) else place for place in places]
 
 
 def _unrepeated(places: list[_Place], level: int) -> list[_Place]:

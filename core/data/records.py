@@ -136,4 +136,6 @@ def _cell(value: object) -> str:
         return _cell(value[0]) if value else ""
     if isinstance(value, list | dict):
         return json.dumps(value, default=str)
+    if isinstance(value, float) and value.is_integer():  # pandas, once a column has a gap
+        return str(int(value))
     return "" if value is None or value != value else str(value).strip()

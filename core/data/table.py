@@ -2,16 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
-from modekit.core.data.columns import ONE, Columns, choose_columns, likeness
+from modekit.core.data.columns import Columns, choose_columns, flag, holds_flags, likeness
 from modekit.core.data.dataset import Entry, NoLabelsError, Problem
 from modekit.core.data.locate import Locator
-from modekit.core.data.names import Split, name_key, split_named
+from modekit.core.data.names import Split, name_key, split_in, split_named
 from modekit.core.data.records import Records, read_records
+from modekit.core.data.table_doubts import doubts_of_labels, unused_columns
 from modekit.core.errors import InputError, listing
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|[A-Z/0]+!)")
@@ -78,6 +79,9 @@ class TableReader:
                 )
         if not table.entries:
             raise NoLabelsError(f"{path} has no row with a path and a label.")
+        if self.require_labels:
+            table.problems.extend(unused_columns(records, columns, self.given))
+            table.problems.extend(doubts_of_labels(records, {e.label for e in table.entries}))
         return table
 
     def _entries(self, records: Records, columns: Columns) -> Iterator[tuple[int, Entry]]:
@@ -86,17 +90,18 @@ class TableReader:
         exact = self.locator.are_paths(
             table, [row[columns.roles["path"]] for _, row in records.rows]
         )
+        split_of = _split_reader(records, columns)
         spellings: dict[str, str] = {}
         stem = table.stem
         for line, cells in records.rows:
             row = {role: cells[column] for role, column in roles}
             if columns.one_hot:
-                marked = [records.columns[i] for i in columns.one_hot if cells[i].lower() in ONE]
+                marked = [records.columns[i] for i in columns.one_hot if flag(cells[i])]
                 single = len(marked) == 1 and name_key(marked[0]) not in _NO_CLASS
                 row["label"] = marked[0] if single else ""
             if not any(row.values()):
                 continue
-            if fault := _fault(row, self.require_labels):
+            if fault := _fault(row, self.require_labels, split_of):
                 raise InputError(f"{records.where(line)}: {fault}.")
             files = [] if exact else self.locator.search(table, row["path"])
             if len(files) > 1:
@@ -109,13 +114,25 @@ class TableReader:
                 file=files[0] if files else literal(row["path"]),
                 label=row.get("label", ""),
                 domain=spellings.setdefault(name_key(domain), domain),
-                split=split_named(row["split"]) if "split" in row else Split.NONE,
+                split=split_of(row.get("split", "")),
                 group=name_key(row.get("group", "")),
             )
             yield line, entry
 
 
-def _fault(row: Mapping[str, str], require_labels: bool) -> str | None:
+def _split_reader(records: Records, columns: Columns) -> Callable[[str], Split]:
+    """A column such as fastai's `is_valid` names a split, and marks the rows that are in it."""
+    column = columns.roles.get("split")
+    marked = Split.NONE if column is None else split_in(records.columns[column])
+    if column is None or not marked or not holds_flags(records, column):
+        return cache(split_named)
+    other = Split.TEST if marked == Split.TRAIN else Split.TRAIN
+    return lambda cell: marked if flag(cell) else other
+
+
+def _fault(
+    row: Mapping[str, str], require_labels: bool, split_of: Callable[[str], Split]
+) -> str | None:
     for role, value in row.items():
         if value.startswith("#") and _SPREADSHEET_ERROR.fullmatch(value):
             return f"the {role} is {value}, a spreadsheet's error"
@@ -127,6 +144,6 @@ def _fault(row: Mapping[str, str], require_labels: bool) -> str | None:
         return f"the label {row['label']:.60} is a list, and an image has one class"
     if row.get("domain") == "":
         return "the domain is empty"
-    if row.get("split") and not split_named(row["split"]):
+    if row.get("split") and not split_of(row["split"]):
         return f"the split '{row['split']}' is not train, val or test"
     return None

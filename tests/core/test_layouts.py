@@ -90,6 +90,7 @@ FLAT_TABLES = {
     "d.csv": "path,label,annotator_confidence\nbatch1/1.jpg,cat,0.9\nbatch2/b c.jpg,dog,1\n",
     "e.csv": "Our pets, May\n\nFile name;Category\n1;cat\nb c;dog\n",
     "f.csv": "image,cat,dog\n1,1.0,0.0\nb c,0.0,1.0\n",
+    "numpy.csv": "image,cat,dog\n1,1.00e+00,0.00e+00\nb c,0.00e+00,1.00e+00\n",
     "g.jsonl": '{"img": "1.jpg", "labels": ["cat"]}\n\n{"img": "b c.jpg", "labels": ["dog"]}',
 }
 
@@ -107,6 +108,11 @@ def test_a_competition_is_read_without_its_sample_submission():
     found = index_dataset(lay(images("train/a.tif", "train/b.tif", "test/c.tif") | tables))
     assert rows(found) == {"train/a.tif": "0 train", "train/b.tif": "1 train"}
     assert "unlisted: data/test: 1 images" in said(found) and "submission.csv: not" in said(found)
+
+
+def test_whole_numbers_are_one_label_however_they_are_stored():
+    lines = '{"file": "a.png", "label": 1}\n{"file": "b.png", "label": 1.0}'
+    assert index_dataset(lay(images("a.png", "b.png") | {"t.jsonl": lines})).classes == ("1",)
 
 
 def test_a_table_in_each_site_gives_the_domains():
@@ -145,6 +151,7 @@ def test_an_encoding_is_asked_for_and_taken():
         ({"t.csv": "id,label\na,cat\nb,dog\n"}, "'a' could be test/a.jpg, train/a.jpg"),
         ({"t.csv": "file,class,target\nb.jpg,cat,1\n"}, "Which column.*file, class, target"),
         ({"t.csv": "file,cat,dog\nb.jpg,1,1\n"}, "Which column"),
+        ({"t.csv": "file,cat,dog,remark\nb.jpg,1,0,blurred\n"}, r"label=cat\+dog"),
         ({"t.jsonl": '{"file": "b.jpg", "label": ["cat", "dog"]}'}, "line 1: the label.*is a list"),
         ({"t.jsonl": '{"file": "b.jpg", "label": "cat"}\n{"file'}, "t.jsonl, line 2"),
         ({"t.xlsx": ""}, "t.xlsx: not used"),
@@ -205,6 +212,57 @@ def test_a_standard_table_keeps_its_split_and_doubts_it():
     assert not found.splits.any() and "all are trained on" in said(found)
 
 
+COLUMNS = "".join(f"x/{n}.png,{PETS[n % 2]},{{{n // 2}}}\n" for n in range(4))
+FLAT = images(*(f"x/{n}.png" for n in range(4)))
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "role", "expected"),
+    [
+        ("file,class,Site ID", "AB", "domain", "AABB"),
+        ("file,class,patient_id", "12", "group", "1122"),
+        ("path,label,set", ("train", "test"), "split", "traintraintesttest"),
+        ("file,class,is_valid", ("False", "True"), "split", "traintrainvalidationvalidation"),
+        ("file,class,is_train", "10", "split", "traintraintesttest"),
+    ],
+)
+def test_a_column_that_may_matter_is_reported_and_can_be_named(header, cells, role, expected):
+    root = lay(FLAT | {"t.csv": f"{header}\n{COLUMNS.format(*cells)}"})
+    option = f"{role}={header.split(',')[2]}"
+    assert f"--columns {option}," in said(index_dataset(root))
+    found = index_dataset(root, columns=option)
+    assert "".join(str(getattr(entry, role)) for entry in found.entries) == expected
+    assert said(found) == said(index_dataset(root, columns=f"{role}=")) == ""
+
+
+@pytest.mark.parametrize(
+    ("labels", "doubt"),
+    [
+        ("cat,dog,cat,NaN", "NaN is taken for a class"),
+        ("0,1,0,-1", "-1 is taken for a class"),
+        ("rust,scab,rust,scab rust", "'scab rust' may be several labels"),
+        ("1,-1,1,-1", None),
+        ("dog,hot dog,dog,none", None),
+    ],
+)
+def test_labels_that_may_be_no_class(labels, doubt):
+    table = "".join(f"x/{n}.png,{label}\n" for n, label in enumerate(labels.split(",")))
+    found = said(index_dataset(lay(FLAT | {"t.csv": f"file,label\n{table}"})))
+    assert doubt in found if doubt else not found
+
+
+@pytest.mark.parametrize("stray", ["papers/1.png", "notes/may/1.png"])
+def test_a_stray_folder_beside_the_folder_of_the_splits(stray):
+    found = index_dataset(lay(classes("pets/train", "pets/test") | images(stray)))
+    assert (found.classes, found.domain_names, len(found.for_training())) == (PETS, ("pets",), 4)
+    assert [problem.kind for problem in found.problems] == ["stray-folder"]
+
+
+def test_a_split_of_unsorted_images_gives_no_class():
+    found = index_dataset(lay(classes("train") | images("test/images/1.png")))
+    assert found.classes == PETS and "unlabelled: data/test/images: 1 images" in said(found)
+
+
 @pytest.mark.parametrize("stray", ["plots/monday/loss.png", "extra/cat/1.png", "samples/1.png"])
 @pytest.mark.parametrize(
     "homes",
@@ -226,6 +284,8 @@ def test_a_stray_folder_leaves_the_splits_alone(site, homes, stray):
         (classes(".", names=("train", "test", "plots")), "test, train are named like splits"),
         (classes(".", names=("images_001", "batch 2")), "folders that only hold files"),
         (classes(".", names=("site_a", "Hospital 2")), "sites with one class each"),
+        (classes("cat", "dog", names=("2024-05-01", "2024-05-02")), "named like dates"),
+        (classes("north", "south") | images("notes/may/1.png"), "no other has its classes (may)"),
         (classes("art_train", "art_test", "photo_train"), "the domains art_test, art_train"),
         (classes("eu/day", "eu/night", "us/day", "us/night"), "holds the folders cat, dog"),
         (classes("a/train", "a/test", "a/full"), "repeat the other splits"),

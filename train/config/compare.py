@@ -4,7 +4,8 @@ from modekit.train.config.plugins import short_name
 from modekit.train.config.settings import Flat
 
 CODE_KEYS = ("method", "mechanism")
-_MAY_CHANGE = ("device", "data.cache", "tensorboard")
+# The layout only says how to find the images, which are compared themselves.
+_MAY_CHANGE = ("device", "data.cache", "data.layout", "tensorboard")
 
 
 def changed_settings(old: Flat, new: Flat) -> list[str]:

@@ -10,23 +10,16 @@ import pytest
 from filelock import FileLock
 
 from modekit.core import InputError
-from modekit.core.console import log
-from modekit.train.sweep import run, sweep, table, worker
+from modekit.train.sweep import run, sweep, table
 
 SMALL = {"backbone": "convnet", "size": 16, "batch_size": 4, "device": "cpu", "steps": 2}
 FILES = [f"{site}/{name}/{n}.png" for site in "ab" for name in ("cat", "dog") for n in range(3)]
 
 
 @pytest.fixture
-def again(put, monkeypatch):
+def again(put, sweeps_in_process):
     """A sweep of one run, which is made in this process."""
     put(*FILES)
-    for name in ("handlers", "propagate", "level"):  # a worker sets them
-        monkeypatch.setattr(log, name, getattr(log, name))
-    monkeypatch.setattr("modekit.train.fit.finish.save_curves", lambda *_: None)
-    monkeypatch.setattr(
-        run, "run_locally", lambda tasks, report, *_: [report(t, worker.attempt(t)) for t in tasks]
-    )
 
     def go(data="data", out="out", seeds=1, **settings):
         asked = {"methods": "erm", "targets": "a", "seeds": seeds}
