@@ -164,8 +164,10 @@ def _show_terms(d: "Diagnosis") -> None:
     rows = [
         ("W to the styles before the search", explored.unexplored, ""),
         ("W to the explored styles", explored.distance, f"{explored.size} a side"),
+        ("  to those that MODE-F would explore", explored.mode_f_distance, ""),
         ("  the target's floor at that size", explored.floor, ""),
         ("W to the nearest mixture", explored.min_distance, mixture),
+        ("  of the sources' styles alone, as in MODE-F", explored.mode_f_min_distance, ""),
         (f"  the same for held-out {explored.control_source}", explored.control, floor),
         ("Lipschitz estimate", d.lipschitz, f"largest secant {number(slopes.secant)}"),
         ("Risk on the sources", d.risk, f"beta {d.beta:g}, clean {number(d.risks.clean)}"),

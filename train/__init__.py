@@ -11,6 +11,7 @@ from modekit.train.methods.registry import MethodInfo, list_methods
 from modekit.train.runs.load import TrainedModel, load_run
 from modekit.train.search_picture import ExploreResult, explore
 from modekit.train.styles.explorer import Explorer, SearchOptions
+from modekit.train.styles.families.family import StyleFamily
 from modekit.train.styles.fourier import FourierStyle
 from modekit.train.styles.mechanism import StyleMechanism
 
@@ -24,6 +25,7 @@ __all__ = [
     "Options",
     "SearchOptions",
     "Setup",
+    "StyleFamily",
     "StyleMechanism",
     "TrainResult",
     "Trained",

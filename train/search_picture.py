@@ -1,5 +1,6 @@
 """From a run to a picture of its search."""
 
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -18,6 +19,7 @@ from modekit.train.hardware.seeds import forked_rng
 from modekit.train.runs.images import RunImages
 from modekit.train.runs.load import TrainedModel, load_run
 from modekit.train.styles.explorer import Explorer, SearchOptions
+from modekit.train.styles.families.explorer import FamilyExplorer, FoundInFamilies
 from modekit.train.styles.fourier import FourierStyle
 
 _MOST_ROWS = 32
@@ -46,7 +48,8 @@ def explore(
 ) -> ExploreResult:
     """Draw validation images, their providers, each step of the search, and what it keeps.
 
-    A run without a search of its own is shown under MODE-F's.
+    A MODE-X run shows each of its families of styles. A run without a search of its own is shown
+    under MODE-F's.
 
     Args:
         run: A run's folder or a loaded run. By default the newest under `runs/`.
@@ -95,32 +98,37 @@ def explore(
         return list(map(Tile, to_pixels(pictures), captions))
 
     columns = [column(batch[:count], [model.card.classes[label][:22] for label in labels])]
-    for slot, providers in list(enumerate(palette.slots.T))[1 : _MOST_COLUMNS + 1]:
-        columns.append(
-            [Tile(p, f"provider {slot}") for p in to_pixels(explorer.pool(batch)[providers])]
-        )
-    for step in np.unique(
-        np.linspace(0, len(steps) - 1, min(len(steps), _MOST_COLUMNS), dtype=int)
-    ):
-        pictures, alphas = steps[step]
-        columns.append(column(pictures, [f"step {step}\n{_in_words(a)}" for a in alphas]))
-    columns.append(column(found.images, [f"kept\n{_in_words(a)}" for a in found.alpha]))
+    if isinstance(explorer, FamilyExplorer):
+        assert isinstance(found, FoundInFamilies)
+        with forked_rng():
+            torch.manual_seed(seed)
+            for family, name in enumerate(explorer.names):
+                pictures = explorer.restyle(family, batch[:count], batch.roll(1, dims=0)[:count])
+                columns.append(column(pictures, [name[:22]] * count))
+        kept = [explorer.names[family][:22] for family in found.families.argmax(dim=1)]
+    else:
+        for slot, providers in list(enumerate(palette.slots.T))[1 : _MOST_COLUMNS + 1]:
+            pixels = to_pixels(explorer.pool(batch)[providers])
+            columns.append([Tile(p, f"provider {slot}") for p in pixels])
+        shown = np.linspace(0, len(steps) - 1, min(len(steps), _MOST_COLUMNS), dtype=int)
+        for step in np.unique(shown):
+            pictures, alphas = steps[step]
+            columns.append(column(pictures, [f"step {step}\n{_in_words(a)}" for a in alphas]))
+        kept = list(map(_in_words, found.alpha))
+    columns.append(column(found.images, [f"kept\n{words}" for words in kept]))
     save_sheet(list(zip(*columns, strict=True)), path)
     clean, explored = (losses(pictures).mean().item() for pictures in (batch[:count], found.images))
     return ExploreResult(path, clean, explored)
 
 
 def _explorer(model: TrainedModel, search: str | None) -> Explorer:
-    own, size = model.explorer(), model.card.size
-    mechanism, options = (
-        (own.mechanism, own.options) if own else (FourierStyle(size), SearchOptions())
+    size, domains = model.card.size, len(model.card.sources)
+    explorer = copy(
+        model.explorer() or Explorer(FourierStyle(size), SearchOptions(), size, domains)
     )
     if search is not None:
-        options = options.model_copy(update={"search": search})
-    explorer = Explorer(mechanism, options, size, len(model.card.sources)).to(model.device)
-    if own:
-        explorer.fixed = own.fixed
-    return explorer
+        explorer.options = explorer.options.model_copy(update={"search": search})
+    return explorer.to(model.device)
 
 
 def _in_words(alpha: Tensor) -> str:

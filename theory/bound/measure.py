@@ -22,6 +22,8 @@ from modekit.train.hardware.seeds import forked_rng
 from modekit.train.models.folding import folded_for_eval
 from modekit.train.runs.images import RunImages
 from modekit.train.runs.load import TrainedModel
+from modekit.train.styles.explorer import Explorer, SearchOptions
+from modekit.train.styles.families.explorer import FamilyExplorer
 from modekit.train.styles.fourier import FourierStyle
 
 _BATCH = 16
@@ -55,6 +57,7 @@ class _Gatherer:
         self.mechanism = (
             explorer.mechanism if explorer else FourierStyle(card.size).to(model.device)
         )
+        self.families = explorer.names if isinstance(explorer, FamilyExplorer) else ()
         self.recipe = Recipe(
             style=type(self.mechanism).__name__,
             beta=model.method.explored_weight() if explorer else 0.0,
@@ -73,7 +76,7 @@ class _Gatherer:
             raise InputError(f"A floor needs two images, and {names[counts.argmin()]} has fewer.")
         if samples is None:
             one = self._styles(self.images.pixels(self.images.validation[:1]))
-            held = 2 * (len(names) + 1) + self.recipe.providers + 1
+            held = 2 * (len(names) + 1) + self.recipe.providers + 1 + len(self.families)
             usual = 300 if isinstance(self.mechanism, FourierStyle) else 128
             samples = min(usual, max(10, _STYLE_BYTES // (held * one.nbytes)))
         count = 2 * min(samples, int(counts.min()) // 2)
@@ -85,7 +88,11 @@ class _Gatherer:
                 bar.advance()
                 rows = self.generator.permutation(present[domains == domain])[: len(seen)]
                 sources[name] = np.concatenate(list(map(self._styles, self.images.batches(rows))))
-        return StyleSpace(seen, sources, self.recipe, self.seed)
+        families = {
+            name: self._family_styles(family, len(seen) // 2)
+            for family, name in enumerate(self.families)
+        }
+        return StyleSpace(seen, sources, families, self.recipe, self.seed)
 
     def restyle(self, space: StyleSpace, count: int) -> tuple[Restyled, Floats | None]:
         """Render validation images under other styles, and take their losses and slopes."""
@@ -113,9 +120,27 @@ class _Gatherer:
                         picked = replace(palette, gamma=gamma).style(found.alpha)
                         styles[f"searched {gamma}"] = picked.cpu().numpy()
                     restyled.searched_styles.append(styles[f"searched {self.recipe.gamma}"])
+                if self.families:
+                    restyled.mode_f_styles.append(self._mode_f_styles(images, labels[part]))
                 self._measure(restyled, images, labels[part], styles)
                 bar.advance(len(part))
         return restyled, np.concatenate(shown) if shown else None
+
+    def _family_styles(self, family: int, count: int) -> Floats:
+        assert isinstance(self.explorer, FamilyExplorer)
+        rows, styles = self.generator.permutation(self.images.rows)[:count], []
+        for part in np.array_split(rows, max(1, count // _BATCH)):
+            images = self.model.tensor(self.images.pixels(part))
+            restyled = self.explorer.restyle(family, images, images.roll(1, dims=0))
+            styles.append(self.mechanism.split(restyled)[0].cpu().numpy())
+        return np.concatenate(styles)
+
+    def _mode_f_styles(self, images: Tensor, labels: Tensor) -> Floats:
+        """Those that MODE-F's default search picks under this run's network."""
+        explorer = Explorer(self.mechanism, SearchOptions(), self.model.card.size, 1)
+        palette = explorer.palette(images, torch.zeros_like(labels))
+        found = explorer.search(self.model.method.classifier, palette, labels)
+        return palette.style(found.alpha).cpu().numpy()
 
     def _measure(
         self, restyled: Restyled, images: Tensor, labels: Tensor, styles: dict[str, Floats]

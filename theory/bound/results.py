@@ -21,7 +21,8 @@ class Explored:
     it. Both are between samples of `size`, where the target's floor is `floor`. `min_distance`
     is the minimum over Omega, at `alpha`, whose entries belong to `slots`. `control` is that
     minimum for held-out images of `control_source`: where it lies below `control_floor`, mixing
-    shrinks W by itself.
+    shrinks W by itself. For a MODE-X run, `mode_f_distance` and `mode_f_min_distance` are the
+    first two distances with the sources' styles alone, as MODE-F explores them.
     """
 
     distance: float | None
@@ -34,6 +35,8 @@ class Explored:
     control: float
     control_floor: float
     control_source: str
+    mode_f_distance: float | None = None
+    mode_f_min_distance: float | None = None
 
 
 @dataclass(frozen=True)

@@ -46,11 +46,17 @@ class StyleSpace:
     """The distances from a target's styles to the sources' and to their mixes.
 
     Each sample is shuffled. Its first half serves the distances and the slots, so that both see
-    the same points, and its second half is held out for the floors and the control.
+    the same points, and its second half is held out for the floors and the control. Each of
+    `families` is a further slot: source images in the styles of one of MODE-X's families.
     """
 
     def __init__(
-        self, target: Floats, sources: dict[str, Floats], recipe: Recipe, seed: int
+        self,
+        target: Floats,
+        sources: dict[str, Floats],
+        families: dict[str, Floats],
+        recipe: Recipe,
+        seed: int,
     ) -> None:
         generator = np.random.default_rng(seed)
         self.target, size = target, len(target) // 2
@@ -67,8 +73,12 @@ class StyleSpace:
         origins = generator.choice(len(sources), size, p=sizes / sizes.sum())
         pools, rows = list(sources.values()), generator.permutation(size)
         pooled = np.stack([pools[origin][row] for origin, row in zip(origins, rows, strict=True)])
-        self.slot_names = ("own", *assigned)
+        self.slot_names = ("own", *assigned, *families)
         self._slots = [pooled, *(sources[name][generator.permutation(size)] for name in assigned)]
+        self.nearest_of_sources = (
+            Omega(target[:size], self._slots).nearest(recipe.gamma).distance if families else None
+        )
+        self._slots += families.values()
 
         omega = Omega(target[:size], self._slots)
         self.nearest = {gamma: omega.nearest(gamma) for gamma in self.gammas}
@@ -91,6 +101,7 @@ class Restyled:
     domains: Integers
     own_styles: Floats
     searched_styles: list[Floats] = field(default_factory=list)
+    mode_f_styles: list[Floats] = field(default_factory=list)
     losses: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     costs: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     slopes: list[float] = field(default_factory=list)
@@ -175,15 +186,20 @@ def _explored(recipe: Recipe, space: StyleSpace, restyled: Restyled) -> Explored
         control=space.control.distance,
         control_floor=space.distances[space.control_source].floor,
         control_source=space.control_source,
+        mode_f_min_distance=space.nearest_of_sources,
     )
     if not restyled.searched_styles:
         return explored
     size = min(len(restyled.own_styles), len(space.target) // 2)
-    target = space.target[:size]
+
+    def distance_to(styles: list[Floats]) -> float:
+        return transport.wasserstein(space.target[:size], np.concatenate(styles)[:size])
+
     return replace(
         explored,
-        distance=transport.wasserstein(target, np.concatenate(restyled.searched_styles)[:size]),
-        unexplored=transport.wasserstein(target, restyled.own_styles[:size]),
+        distance=distance_to(restyled.searched_styles),
+        mode_f_distance=distance_to(restyled.mode_f_styles) if restyled.mode_f_styles else None,
+        unexplored=distance_to([restyled.own_styles]),
         floor=transport.floor(space.target[: 2 * size], size),
         size=size,
     )

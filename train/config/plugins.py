@@ -34,10 +34,11 @@ class Plugins(Generic[T]):
 
     kind: str
     base: type
+    entry_points: str
     _given: dict[str, type[T]] = field(default_factory=dict)
 
     def installed(self) -> list[str]:
-        return sorted({name.lower() for name in entry_points(group=f"modekit.{self.kind}s").names})
+        return sorted({name.lower() for name in entry_points(group=self.entry_points).names})
 
     def name_for(self, given: type[T]) -> str:
         name = f"{_GIVEN}:{getattr(given, '__name__', type(given).__name__)}"
@@ -60,7 +61,7 @@ class Plugins(Generic[T]):
             raise InputError(
                 f"Name the {self.kind}'s class too, as in {name}:My{self.kind.title()}."
             )
-        for point in entry_points(group=f"modekit.{self.kind}s"):
+        for point in entry_points(group=self.entry_points):
             if point.name.lower() == name:
                 try:
                     return self._checked(name, point.load())

@@ -49,7 +49,7 @@ def canonical_name(name: str) -> str:
     return name.strip() if ":" in name else name.strip().lower()
 
 
-def _parse_names(given: object) -> object:
+def parse_names(given: object) -> object:
     if isinstance(given, str):
         return [name.strip() for name in given.split(",") if name.strip()]
     return given
@@ -60,7 +60,7 @@ Weight = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Side = Annotated[int, Field(ge=8, le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_parse_names), Field(min_length=1)]
+Names = Annotated[tuple[str, ...], BeforeValidator(parse_names), Field(min_length=1)]
 Balance = Literal["none", "domains", "classes", "both"]
 Selection = Literal["accuracy", "balanced-accuracy", "mean-domain", "worst-domain", "last"]
 

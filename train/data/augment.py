@@ -37,11 +37,11 @@ def augment(images: Tensor, settings: AugmentSettings, part: int = 0, parts: int
     if settings.hue:
         images = _jitter_hue(images, uniform(-settings.hue, settings.hue))
     if settings.grey:
-        images = torch.where(uniform(0, 1) < settings.grey, _grey(images), images)
+        images = torch.where(uniform(0, 1) < settings.grey, to_grey(images), images)
     return images
 
 
-def _grey(images: Tensor) -> Tensor:
+def to_grey(images: Tensor) -> Tensor:
     red, green, blue = images.split(1, dim=1)
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
@@ -60,8 +60,8 @@ def _crop(images: Tensor, least_area: float, uniform: Callable[..., Tensor]) -> 
 
 def _jitter(images: Tensor, brightness: Tensor, contrast: Tensor, saturation: Tensor) -> Tensor:
     images = (images * brightness).clamp_(0, 1)
-    images = _grey(images).mean((2, 3), keepdim=True).lerp(images, contrast).clamp_(0, 1)
-    return _grey(images).lerp(images, saturation).clamp_(0, 1)
+    images = to_grey(images).mean((2, 3), keepdim=True).lerp(images, contrast).clamp_(0, 1)
+    return to_grey(images).lerp(images, saturation).clamp_(0, 1)
 
 
 def _jitter_hue(images: Tensor, turns: Tensor) -> Tensor:

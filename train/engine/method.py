@@ -91,6 +91,9 @@ class Method(nn.Module, ABC):
     def before_epoch(self, epoch: int, batches: Iterator[Batch]) -> None:
         """Runs before each epoch. `batches` is one pass over the training images, not augmented."""
 
+    def after_training(self, validation: Iterator[Batch]) -> None:
+        """Runs once with the kept weights, to warn of what it finds on the validation images."""
+
     @abstractmethod
     def loss(self, batch: Batch) -> Losses:
         """The objective under the key "loss", and any other numbers worth a curve."""

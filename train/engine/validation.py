@@ -1,5 +1,7 @@
 """Measuring a classifier on the sources' validation images."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
@@ -8,7 +10,7 @@ from torch.nn import functional as F
 
 from modekit.core.predictions import Predictions
 from modekit.core.scores import Integers, group_accuracies
-from modekit.train.data.examples import Examples, Loader
+from modekit.train.data.examples import Batch, Examples, Loader
 from modekit.train.engine.state import require_finite
 from modekit.train.hardware import distributed
 from modekit.train.models.classifier import Classifier
@@ -36,6 +38,10 @@ class Validation:
         with folded_for_eval(classifier):
             batches = self._loader.in_order(self._batch_size, positions)
             return torch.cat([none, *(classifier(batch.images).cpu() for batch in batches)])
+
+    def shuffled(self) -> Iterator[Batch]:
+        order = np.random.default_rng(0).permutation(len(self.labels))
+        return self._loader.in_order(self._batch_size, order)
 
     def predictions(self, logits: Tensor) -> Predictions:
         return Predictions.of(logits.softmax(dim=1).numpy(), self.labels.numpy(), self._domains)

@@ -42,6 +42,7 @@ def finish(
     card = make_card(training, sources, logits)
     save_model(run, method, settings, card, training.batches.sample(_IMAGES_COMPARED))
     save_curves(progress, run / Run.CURVES)
+    method.after_training(training.validation.shuffled())
 
     model = TrainedModel(card, run, settings, method)
     score = None if target is None else _score_target(model, target, sources, settings.seed)

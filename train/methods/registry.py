@@ -27,17 +27,20 @@ from modekit.train.methods.augmentation.padain import PAdaIN
 from modekit.train.methods.erm import ERM
 from modekit.train.methods.mode.mode_a import ModeA
 from modekit.train.methods.mode.mode_f import ModeF
+from modekit.train.methods.mode.mode_x import ModeX
 from modekit.train.methods.robust.groupdro import GroupDRO
 from modekit.train.methods.robust.irm import IRM
 from modekit.train.methods.robust.rsc import RSC
 from modekit.train.methods.robust.vrex import VREx
 from modekit.train.models.classifier import Parent
+from modekit.train.styles.families.registry import FAMILIES, find_family
 from modekit.train.styles.mechanism import StyleMechanism
 
 METHODS: dict[str, type[Method]] = {
     "erm": ERM,
     "mode-f": ModeF,
     "mode-a": ModeA,
+    "mode-x": ModeX,
     "ccfp": CCFP,
     "mixstyle": MixStyle,
     "dsu": DSU,
@@ -60,8 +63,8 @@ INSERTED_MODULES: dict[str, Callable[[int], nn.Module]] = {
     "learned-perturbation": LearnedPerturbation,
     "cross-self-norm": CrossSelfNorm,
 }
-OTHER_METHODS = Plugins[Method]("method", Method)
-OTHER_MECHANISMS = Plugins[StyleMechanism]("mechanism", StyleMechanism)
+OTHER_METHODS = Plugins[Method]("method", Method, "modekit.methods")
+OTHER_MECHANISMS = Plugins[StyleMechanism]("mechanism", StyleMechanism, "modekit.mechanisms")
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,13 @@ def choose_mechanism(settings: Settings, given: StyleMechanism | None) -> StyleM
         raise InputError("Give a mechanism as an argument or as a setting, not as both.")
     seeds.reseed(settings.seed, seeds.MECHANISM)
     return OTHER_MECHANISMS.find(settings.mechanism)()
+
+
+def own_families(settings: Settings) -> dict[str, type]:
+    """The families of styles from outside the project that a run trains with."""
+    explores_families = issubclass(find_method(settings.method), ModeX)
+    names = settings.options["families"] if explores_families else ()
+    return {name: find_family(name) for name in names if name not in FAMILIES}
 
 
 def build_method(

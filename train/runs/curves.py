@@ -19,6 +19,8 @@ def save_curves(progress: Progress, path: Path) -> None:
         margins = {"left": 0.07, "right": 0.99, "bottom": 0.13, "top": 0.96}
         losses, accuracies = canvas.subplots(1, 2, gridspec_kw=margins)
         for name in sorted(progress.series.keys() - {"seconds"}):
+            if "/" in name:  # one of a group of figures that are no losses
+                continue
             values = np.array(progress.series[name])
             means = [values[window].mean() for window in windows]
             losses.plot([window[-1] + 1 for window in windows], means, label=name.replace("_", " "))

@@ -14,6 +14,8 @@ from modekit.train.methods.registry import INSERTED_MODULES, METHODS
 from modekit.train.models.classifier import Classifier, build_classifier
 from modekit.train.models.insertion import InsertionPoint
 from modekit.train.styles.explorer import Explorer, SearchOptions
+from modekit.train.styles.families.explorer import FamilyExplorer
+from modekit.train.styles.families.registry import FAMILIES, build_families
 from modekit.train.styles.mechanism import StyleMechanism
 from modekit.train.styles.registry import MECHANISMS, registered_name
 
@@ -26,11 +28,21 @@ class InsertedModule(BaseModel):
 
 
 class StoredExplorer(BaseModel):
-    """`mechanism` is a key of `MECHANISMS`, or None where it takes the user's code."""
+    """`mechanism` is a key of `MECHANISMS`, or None where it takes the user's code.
+
+    `families` are keys of `FAMILIES`, for MODE-X's search.
+    """
 
     mechanism: str | None
     search: SearchOptions
     beta: float
+    families: tuple[str, ...] = ()
+
+    def build(self, mechanism: StyleMechanism, search: SearchOptions, card: Card) -> Explorer:
+        if self.families:
+            families = build_families(self.families, card.size)
+            return FamilyExplorer(families, search, card.size, len(card.sources))
+        return Explorer(mechanism, search, card.size, len(card.sources))
 
 
 class Description(BaseModel):
@@ -39,6 +51,9 @@ class Description(BaseModel):
     inserted: list[InsertedModule] = []
     explorer: StoredExplorer | None = None
     needs_code: bool = False
+
+    def search_needs_code(self) -> bool:
+        return self.explorer is not None and self.explorer.mechanism is None
 
 
 class _UncheckedOptions(Options):
@@ -72,7 +87,7 @@ class StoredMethod(Method):
             mechanism = MECHANISMS[stored.mechanism](card.size)
         if stored and mechanism is not None:
             search = self.options if isinstance(self.options, SearchOptions) else stored.search
-            self.explorer = Explorer(mechanism, search, card.size, self.domains)
+            self.explorer = stored.build(mechanism, search, card)
             self._beta = stored.beta
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
@@ -111,8 +126,11 @@ def describe(method: Method) -> Description:
     ]
     if (explorer := explorer_of(method)) is None:
         return Description(inserted=inserted)
+    families = explorer.names if type(explorer) is FamilyExplorer else ()
+    known = {*families} <= FAMILIES.keys() if families else type(explorer) is Explorer
     stored = StoredExplorer(
-        mechanism=registered_name(explorer.mechanism) if type(explorer) is Explorer else None,
+        mechanism=registered_name(explorer.mechanism) if known else None,
+        families=families if known else (),
         search=search_options(explorer.options.model_dump()),
         beta=method.explored_weight(),
     )

@@ -17,7 +17,7 @@ from modekit.train.config.plugins import fingerprint, short_name
 from modekit.train.config.settings import Settings
 from modekit.train.data.sources import Sources
 from modekit.train.hardware import distributed
-from modekit.train.methods.registry import METHODS, OTHER_MECHANISMS, find_method
+from modekit.train.methods.registry import METHODS, OTHER_MECHANISMS, find_method, own_families
 from modekit.train.runs.images import record_of
 from modekit.train.styles.mechanism import StyleMechanism
 
@@ -90,6 +90,7 @@ def code_of(settings: Settings) -> dict[str, str | None]:
         classes[settings.method] = find_method(settings.method)
     if settings.mechanism:
         classes[settings.mechanism] = OTHER_MECHANISMS.find(settings.mechanism)
+    classes |= own_families(settings)
     return {short_name(name): fingerprint(plugin) for name, plugin in classes.items()}
 
 

@@ -122,7 +122,7 @@ def load_run(
     with torch.random.fork_rng(devices=[]):
         classifier = bare_classifier(settings, card)
         weights, description = _read(opened, settings, classifier)
-        unknown_search = bool(description.explorer and not description.explorer.mechanism)
+        unknown_search = description.search_needs_code()
         missing = manifest.get("mechanism") if unknown_search and mechanism is None else None
         if own_class := _class_to_build(opened, settings, description, method):
             built = _build_whole(opened, settings, card, own_class, mechanism)
@@ -163,7 +163,8 @@ def _class_to_build(
 ) -> type[Method] | None:
     """None where the description is enough."""
     if settings.method in METHODS:
-        return METHODS[settings.method] if description.needs_code else None
+        wanted = description.needs_code or (given and description.search_needs_code())
+        return METHODS[settings.method] if wanted else None
     if given is not None:
         return find_method(given) if isinstance(given, str) else given
     if short_name(settings.method) not in run.manifest().get("code", {}):

@@ -24,7 +24,7 @@ def save_model(run: Run, method: Method, settings: Settings, card: Card, images:
     description, weights = describe(method), method.state_dict()
     if not _answers_alike(method, description, settings, card, images):
         description.needs_code = True
-    elif settings.method in METHODS:
+    elif settings.method in METHODS and not description.search_needs_code():
         weights = {name: value for name, value in weights.items() if name.startswith(_KEPT)}
     if (manifest := run.manifest())["format"] != RUN_FORMAT:  # an earlier modekit began the run
         write_json(run / Run.MANIFEST, manifest | {"format": RUN_FORMAT})

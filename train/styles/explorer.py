@@ -77,10 +77,7 @@ class Explorer(nn.Module):
         """The palette of the first `count` images. Providers come from all of them."""
         own = torch.arange(count or len(images), device=images.device)[:, None]
         styles, content = self.mechanism.split(self.pool(images))
-        providers = self._choose_providers(own, domains)
-        if self.options.search == "random":
-            providers = providers.gather(1, torch.randint_like(own, self.providers))
-        slots = torch.cat([own, providers], dim=1)
+        slots = torch.cat([own, self._providers(own, domains)], dim=1)
         return Palette(self.mechanism, styles, slots, content[: len(own)], self.options.gamma)
 
     @torch.no_grad()
@@ -117,6 +114,13 @@ class Explorer(nn.Module):
                 steps, step_size = options.search_steps, options.step_size
                 return search.ascend(palette, losses, steps, step_size, watch)
             return search.hardest_corner(palette, losses, watch)
+
+    def _providers(self, own: Tensor, domains: Tensor) -> Tensor:
+        """Rows of the pool for each image: M, or one of those where there is no search."""
+        providers = self._choose_providers(own, domains)
+        if self.options.search == "random":
+            return providers.gather(1, torch.randint_like(own, self.providers))
+        return providers
 
     def _choose_providers(self, own: Tensor, domains: Tensor) -> Tensor:
         size, shape = len(domains), (len(own), self.providers)

@@ -1,6 +1,5 @@
 """MODE (Eq. 11): train on each image, and on the hardest style that a search finds for it."""
 
-from abc import abstractmethod
 from collections.abc import Callable
 from typing import Literal, Self
 
@@ -16,7 +15,9 @@ from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Method, Setup
 from modekit.train.methods.shared.domains import reweighted_risk
 from modekit.train.styles.explorer import Explorer, SearchOptions
+from modekit.train.styles.fourier import FourierStyle
 from modekit.train.styles.mechanism import StyleMechanism
+from modekit.train.styles.search import Found
 
 
 class ModeOptions(SearchOptions):
@@ -56,12 +57,15 @@ class Mode(Method):
         super().__init__(setup)
         if self.options.domain_weights == "learned" and setup.domains < 2:
             raise InputError("domain_weights=learned needs two source domains or more.")
-        mechanism = self.build_mechanism(setup) if setup.mechanism is None else setup.mechanism
-        self.explorer = Explorer(mechanism, self.options, setup.size, setup.domains)
+        self.explorer = self.build_explorer(setup)
         self.register_buffer("log_weights", torch.zeros(setup.domains))
 
-    @abstractmethod
-    def build_mechanism(self, setup: Setup) -> StyleMechanism: ...
+    def build_explorer(self, setup: Setup) -> Explorer:
+        mechanism = self.build_mechanism(setup) if setup.mechanism is None else setup.mechanism
+        return Explorer(mechanism, self.options, setup.size, setup.domains)
+
+    def build_mechanism(self, setup: Setup) -> StyleMechanism:
+        return FourierStyle(setup.size)
 
     def prepare(self, sample: Callable[[int], Tensor]) -> None:
         self.explorer.prepare(sample)
@@ -74,10 +78,14 @@ class Mode(Method):
 
         # One pass for both kinds, so that they share the statistics of batch normalisation.
         logits = self.classifier(torch.cat([found.images, batch.images[-clean:]]))
-        labels = torch.cat([batch.labels[:explored], batch.labels[-clean:]])
-        losses = F.cross_entropy(logits, labels, reduction="none")
-        explored_loss = losses[:explored].mean()
-        clean_loss = self._clean_risk(losses[explored:], batch.domains[-clean:])
+        return self.objective(batch, found, *logits.split([explored, clean]))
+
+    def objective(self, batch: Batch, found: Found, explored: Tensor, clean: Tensor) -> Losses:
+        """From the logits of the batch's first images, `explored`, and of its last, `clean`."""
+        labels = torch.cat([batch.labels[: len(explored)], batch.labels[-len(clean) :]])
+        losses = F.cross_entropy(torch.cat([explored, clean]), labels, reduction="none")
+        explored_loss = losses[: len(explored)].mean()
+        clean_loss = self._clean_risk(losses[len(explored) :], batch.domains[-len(clean) :])
         loss = (1 - self.options.beta) * clean_loss + self.options.beta * explored_loss
         return {"loss": loss, "clean_loss": clean_loss, "explored_loss": explored_loss}
 
