@@ -28,6 +28,9 @@ SHAPED_BY_VALUES = (aten.nonzero, aten.masked_select, aten._unique2, aten.bincou
 EXTRA = {
     "mode-f": [{"search": "exact", "search_steps": 1}, {"providers_from": "domains"}],
     "mode-a": [{"domain_weights": "learned", "providers_from": "fixed", "share": 0.5}],
+    "mode-x": [
+        {"search": "fast", "providers": 2, "families": "blur,adain", "share": 1, "consistency": 1}
+    ],
     "cirl": [{"mask_from": 0, "kept": 0.01}],
     "dann": [{"gradient_penalty": 1}],
 }

@@ -75,7 +75,11 @@ class ModeX(Mode):
     def build_explorer(self, setup: Setup) -> FamilyExplorer:
         pretrained = setup.settings.model.pretrained and setup.fresh
         families = build_families(self.options.used_families(), setup.size, pretrained)
-        return FamilyExplorer(families, self.options, setup.size, setup.domains)
+        explorer = FamilyExplorer(families, self.options, setup.size, setup.domains)
+        grey = torch.full((2, 3, *setup.size), 0.5)
+        for family in range(len(families)):  # so that a faulty one fails before a run is begun
+            explorer.restyle(family, grey, grey)
+        return explorer
 
     def objective(self, batch: Batch, found: Found, explored: Tensor, clean: Tensor) -> Losses:
         losses = super().objective(batch, found, explored, clean)
