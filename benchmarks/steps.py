@@ -35,6 +35,7 @@ STEPS: dict[str, dict[str, object]] = {
     "mode-f, fast, share=0.3": {"share": 0.3},
     "mode-f, fast": {},
     "mode-a, fast": {"method": "mode-a"},
+    "mode-x": {"method": "mode-x"},
     "mode-f, exact, 8 providers": {"search": "exact", "providers": 8},
 }
 BARE = "plain erm"
@@ -96,7 +97,7 @@ def main() -> None:
     rows = [[name, ratio(name, BARE), ratio(name, "erm")] for name in jobs]
     table(["step", "in plain steps", "in modekit's ERM steps"], rows)
     if given.memory:
-        for name in ("erm", "mode-f, fast"):
+        for name in ("erm", "mode-f, fast", "mode-x"):
             command = [sys.executable, __file__, "--only", name, "--size", given.size, "--rounds"]
             idle, peak = (run([*command, rounds])[1] for rounds in (0, 2))
             print(f"Peak memory of {name}: {peak:.0f} MB, of which the steps add {peak - idle:.0f}")

@@ -91,6 +91,14 @@ def test_a_method_of_ones_own(blocks, shell):
     assert last["loss"] == pytest.approx(last["risk"] + 2 * last["gap"])
 
 
+@pytest.mark.slow
+def test_a_family_of_ones_own(blocks, shell):
+    Path("haze.py").write_text(blocks("docs/mode-x.md", "python")[0])
+    for block in blocks("docs/mode-x.md", "sh"):
+        assert "explore.png" in shell(block)
+    assert json.loads((load_run().run / "metrics.jsonl").read_text())["chosen/haze.py:Haze"] > 0
+
+
 def test_plain_onnx_runtime(example, onnx_file, shapes):
     shutil.copy(onnx_file, "model.onnx")
     exif = Image.Exif()
@@ -101,11 +109,13 @@ def test_plain_onnx_runtime(example, onnx_file, shapes):
     np.testing.assert_allclose(names["probabilities"], expected.probabilities, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_chain_from_python(example, shapes):
     shutil.copytree(shapes, "modekit-demo/data")
     assert example("docs/python.md", "Predictor(")["diagnosis"].bound > 0
 
 
+@pytest.mark.slow
 def test_a_mechanism_of_ones_own(example, shapes):
     shutil.copytree(shapes, "modekit-demo/data")
     names = example("docs/python.md", "(StyleMechanism)")
@@ -126,7 +136,7 @@ def answers(repository):
 
 def test_the_published_comparisons_are_what_the_records_give(answers, repository):
     def figures(lines):
-        rows = (re.search(r"\| `[^`]+` \| `[^`]+` \| \d+ \|.*", line) for line in lines)
+        rows = (re.search(r"\| `[^`]+` \| `[^`]+` \| \d+ \| [+-].*", line) for line in lines)
         return {row[0] for row in rows if row}
 
     published = figures((repository / "docs/results.md").read_text().splitlines())

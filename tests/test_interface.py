@@ -56,7 +56,7 @@ def keys(document, prefix=""):
     return {prefix + key for key in document}.union(*nested)
 
 
-def test_every_json_key_is_still_printed(cli):
+def test_every_json_key_is_still_printed(traced_once, cli):
     draw_shapes(Path("DATA"), each=13)
     for line, listed in RELEASED["json"].items():
         words = [FIXTURES / "sweep" if word == "SWEEP" else word for word in line.split()]

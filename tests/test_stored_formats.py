@@ -76,6 +76,7 @@ def test_each_kind_of_run_opens_and_is_diagnosed(name, style, beta, old_answers,
     assert before == {path: path.read_bytes() for path in Path(name).iterdir()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ccfp", "cnsn"])
 def test_inserted_modules_of_format_1_are_exported(name, old_answers):
     old_answers(name, Predictor(export(name).path, device="cpu"))

@@ -87,6 +87,7 @@ def test_fifty_images_suffice(model, shapes):
         diagnose(model, flattened(shapes / "paint", "fewer", 49))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("style", "count"), [("fog", 50), ("stripes", 50), ("fog", 150)])
 def test_fresh_samples_of_a_baseline_rarely_alarm(style, count, model):
     random = np.random.default_rng(1)
@@ -103,6 +104,7 @@ def test_fresh_samples_of_a_baseline_rarely_alarm(style, count, model):
     assert verdicts.count("near") > 0.95 * len(verdicts)
 
 
+@pytest.mark.slow
 def test_watching_a_site_without_torch(process, onnx_file, shapes):
     def status(target, *options):
         command = ["bound", onnx_file, "--target", shapes / target, "--baseline", shapes / "fog"]

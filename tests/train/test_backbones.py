@@ -18,6 +18,7 @@ def test_a_transformer_sees_every_pixel_of_any_size(name, build):
     assert method.step(batch, update)["explored_loss"].isfinite()
 
 
+@pytest.mark.slow
 def test_a_transformer_from_a_file_trains_slowly_with_mode_and_exports(quick):
     weights = build_backbone("test_vit", (160, 160), False).network.state_dict()
     save_file(weights, "vit.safetensors")

@@ -8,6 +8,7 @@ from modekit.export import export
 from modekit.infer import Predictor
 from modekit.theory.from_run import bound
 from modekit.train import load_run, train
+from modekit.train.methods.augmentation.ccfp import CCFP
 from modekit.train.methods.registry import METHODS
 
 COMMON = {"model.pretrained": False, "model.dropout": 0.2, "evaluate_every": 2, "swad.window": 2}
@@ -42,6 +43,7 @@ def test_it_trains_resumes_and_exports(name, quick, few_shapes, interrupt_at, tr
     assert evaluate(Predictor(exported.path), few_shapes / "fog").accuracy == whole.target_accuracy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ccfp", "cnsn", "groupdro"])
 def test_the_bound_takes_changed_networks_and_learned_weights(name, quick, shapes):
     result = quick(shapes, method=name, target="fog", steps=4)
@@ -65,10 +67,13 @@ def test_a_backbone_without_insertion_points_is_refused_before_training(name, qu
     assert not Path("run").exists()
 
 
-def test_all_networks_start_from_the_parent(quick):
+def test_all_networks_start_from_the_parent(quick, monkeypatch):
     parent = quick(method="ccfp", steps=2)
     before = load_run(parent.run).method.classifier.state_dict()
-    child = load_run(quick(method="ccfp", init=parent.run, steps=1, lr=1e-9).run).method
+    trained = []  # the run will not keep the plain network
+    monkeypatch.setattr(CCFP, "after_training", lambda method, _: trained.append(method))
+    quick(method="ccfp", init=parent.run, steps=1, lr=1e-9)
+    [child] = trained
     assert before["inserted.0.gamma"].abs().max() > 1e-4
     for network in (child.classifier, child.plain):
         for name, tensor in network.state_dict().items():

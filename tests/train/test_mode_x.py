@@ -171,6 +171,7 @@ def test_a_family_that_destroys_the_label_is_weakened_and_named(cli, colours):
     assert "own.py:Erased" in warning and "Same" not in warning and "keep=colour" in warning
 
 
+@pytest.mark.slow
 def test_a_run_logs_draws_and_measures_its_families(quick, shapes):
     result = quick(shapes, method="mode-x", target="fog")
     logged = last_metrics(result)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -16,7 +16,6 @@ from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Setup
 from modekit.train.methods.mode.objective import Mode, ModeOptions
 from modekit.train.styles.families.explorer import FamilyExplorer, FoundInFamilies
-from modekit.train.styles.families.family import Cue
 from modekit.train.styles.families.learnability import warn_of_unlearnable
 from modekit.train.styles.families.registry import DEFAULT_FAMILIES, build_families, find_family
 from modekit.train.styles.search import Found
@@ -27,7 +26,7 @@ _MEMORY_STEP = 0.05
 _LEAST_WEIGHT = 0.02
 
 
-def _inherited(name: str, default: object) -> object:
+def _inherited(name: str, default: object) -> Any:
     return Field(default=default, description=ModeOptions.model_fields[name].description)
 
 
@@ -37,7 +36,7 @@ class FamilyOptions(ModeOptions):
     families: Annotated[
         Names, AfterValidator(lambda names: tuple(dict.fromkeys(map(canonical_name, names))))
     ] = Field(default=DEFAULT_FAMILIES, description="of styles; also adain, or FILE.py:Class")
-    keep: Annotated[tuple[Cue, ...], BeforeValidator(parse_names)] = Field(
+    keep: Annotated[tuple[Literal["colour", "texture"], ...], BeforeValidator(parse_names)] = Field(
         default=(), description="colour or texture, where the classes differ in it"
     )
     loss_cap: Fraction = Field(

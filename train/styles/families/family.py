@@ -3,22 +3,20 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-Cue = Literal["colour", "texture"]
-
 
 class StyleFamily(nn.Module, ABC):
     """Gives each image a random style of one kind.
 
-    `changes` names what it does not preserve. The setting `keep` leaves a family out by that.
+    `changes` holds "colour" or "texture" where it does not preserve that, for the setting `keep`.
     """
 
-    changes: ClassVar[Collection[Cue]] = ("colour", "texture")
+    changes: ClassVar[Collection[str]] = ("colour", "texture")
 
     @abstractmethod
     def forward(self, images: Tensor, strength: Tensor, providers: Tensor) -> Tensor:
