@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from modekit.core.errors import InputError
@@ -46,28 +47,47 @@ def is_data_name(name: str) -> bool:
 def protect_inputs(output: StrPath | None, inputs: Iterable[StrPath | int]) -> None:
     """Refuse an output that would replace an input, under whatever name, or a part of a run.
 
-    A folder among the `inputs` stands for the images and tables in it.
+    A folder among the `inputs` stands for the images and tables in it. No picture may join them.
     """
     if output is None:
         return
     path = Path(output)
     check_output(path)
     if not path.is_file():
+        if _joins_images(path) and _any_among(_homes(path.parent), inputs):
+            raise InputError(f"{path} would lie among the images. Give another folder.")
         return
-    real, status = path.resolve(), path.stat()
+    real = path.resolve()
     if _is_stored(real):
         raise InputError(f"{path} is part of a run or a sweep. Give another name to write to.")
-    could_be_data = is_data_name(real.name) and status.st_size and not is_own_file(real)
-    homes = [home.stat() for home in real.parents] if could_be_data else []
+    could_be_data = is_data_name(real.name) and real.stat().st_size and not is_own_file(real)
+    if _any_among([path, *_homes(path)] if could_be_data else [path], inputs):
+        raise InputError(
+            f"{path} is among the inputs, and would be lost. Give another name to write to."
+        )
+
+
+def _homes(path: Path) -> set[Path]:
+    """The folders above `path`, both as it is named and where its links lead."""
+    return {*Path(os.path.normpath(path.absolute())).parents, *path.resolve().parents}
+
+
+def _any_among(paths: Iterable[Path], inputs: Iterable[StrPath | int]) -> bool:
+    protected = [path.stat() for path in paths if path.exists()]
     for source in inputs:
-        try:
+        with suppress(OSError, ValueError):
             found = os.stat(source)  # noqa: PTH116 (may be a file descriptor)
-        except (OSError, ValueError):
-            continue
-        if any(os.path.samestat(found, protected) for protected in (status, *homes)):
-            raise InputError(
-                f"{path} is among the inputs, and would be lost. Give another name to write to."
-            )
+            if any(os.path.samestat(found, status) for status in protected):
+                return True
+    return False
+
+
+def _joins_images(path: Path) -> bool:
+    if not is_image_name(path.name):
+        return False
+    names = [file.name for file in path.parent.glob("[!.]*")]
+    images = (path.with_name(name) for name in names if is_image_name(name))
+    return not is_own_folder(names) and not all(map(is_own_file, images))
 
 
 def _is_stored(path: Path) -> bool:

@@ -13,6 +13,7 @@ from modekit.core.data.dataset import Problem
 from modekit.core.data.listing import STDIN, count_images, list_images
 from modekit.core.errors import InputError, unknown
 from modekit.core.files import StrPath, check_output, naming, sole_writer
+from modekit.core.images import is_image_name
 from modekit.core.loading import Failure
 from modekit.core.outputs import protect_inputs
 from modekit.infer.predictor import Predictor
@@ -124,6 +125,8 @@ def _format_of(target: Path | TextIO | None, format: Format | None) -> Format:
     if not isinstance(target, Path):
         return format or "csv"
     check_output(target)
+    if is_image_name(target.name):  # a list on standard input may name it later
+        raise InputError(f"{target} is an image's name. End it in .csv or .jsonl.")
     if chosen := format or _FORMATS.get(target.suffix.lower()):
         return chosen
     raise InputError(f"{target}: end the name in .csv or .jsonl, or give --format.")

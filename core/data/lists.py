@@ -46,7 +46,7 @@ def find_lists(root: Path, folders: Sequence[Folder], encoding: str | None) -> l
         SplitList(root / folder.file(name), match[1], SPLIT_NAMES[match[2].lower()], encoding)
         for folder in folders
         for name in folder.others
-        if (match := _NAME.fullmatch(name))
+        if (match := _NAME.fullmatch(name)) and not (root / folder.file(name)).is_fifo()
     ]
     repeats = Counter((domain_key(found.domain), found.split) for found in lists)
     places = sorted({found.path.parent for found in lists})

@@ -57,7 +57,7 @@ def walk(root: Path, problems: list[Problem]) -> Iterator[Folder]:
                         folder.others.append(entry.name)
             if parts and is_own_folder(folder.others):
                 continue
-            if len(parts) <= 1 and len(folder.images) <= _FEW_PICTURES:  # others are not opened
+            if _may_have_own_pictures(path, folder):
                 folder.images[:] = [name for name in folder.images if not is_own_file(path / name)]
             for child in sorted(children, reverse=True):
                 if depths.setdefault(_identity(path / child), len(parts) + 1) > len(parts):
@@ -70,6 +70,13 @@ def walk(root: Path, problems: list[Problem]) -> Iterator[Folder]:
         folder.images.sort()
         folder.others.sort()
         yield folder
+
+
+def _may_have_own_pictures(path: Path, folder: Folder) -> bool:
+    """Opening files is slow. So only small folders are looked into, and deep ones at one file."""
+    if not 0 < len(folder.images) <= _FEW_PICTURES:
+        return False
+    return len(folder.parts) <= 1 or is_own_file(path / min(folder.images))
 
 
 def _identity(path: Path) -> tuple[int, int]:

@@ -1,10 +1,13 @@
+import os
 import shutil
 import signal
 from pathlib import Path
 
 import pytest
 
+from modekit.core import InputError, check
 from modekit.core.files import remove_partials, replacing, scratch_folder
+from modekit.core.outputs import protect_inputs
 
 
 @pytest.fixture
@@ -15,6 +18,8 @@ def inputs(put, repository, tmp_path):
     Path("t.csv").write_text("path,label\ndata/disc/1.png,disc\ndata/cross/1.png,cross\n")
     Path("link.csv").symlink_to("t.csv")
     shutil.copy("t.csv", "data/notes.txt")
+    Path("linked").mkdir()
+    Path("linked/site").symlink_to("../data")
     return lambda: {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
@@ -37,6 +42,8 @@ def inputs(put, repository, tmp_path):
         "predict model.onnx data --format csv --out model.onnx",
         "predict model.onnx data --format csv --out data/notes.txt",
         "predict model.onnx data/*/1.png --format csv --out data/disc/1.png",
+        "predict model.onnx - --format csv --out data/disc/1.png",
+        "predict model.onnx linked --format csv --out linked/site/notes.txt",
     ],
 )
 def test_no_output_replaces_an_input(command, cli, inputs):
@@ -50,6 +57,20 @@ def test_an_earlier_output_may_be_replaced(cli, inputs):
     for _ in range(2):
         assert cli("evaluate", "model.onnx", "data", "--mistakes", "data/m.csv").status == 0
         assert cli("predict", "model.onnx", "data", "--out", "data/p.jsonl").status == 0
+
+
+def test_no_picture_joins_the_images_and_none_is_taken_for_one(cli, inputs):
+    with pytest.raises(InputError, match="among the images"):
+        protect_inputs("data/disc/new.png", ["data"])
+    for sheet in ("data/reports/may/1.png", "data/reports/may/2.png"):
+        assert cli("check", "data", "--sheet", sheet).status == 0
+    assert cli("check", "data", "--json").json["classes"] == ["cross", "disc"]
+
+
+@pytest.mark.parametrize("name", ["disc/x.jpg", "t.csv", "t.json", "data_train.txt"])
+def test_a_named_pipe_is_never_waited_for(name, put):
+    os.mkfifo(put("disc/1.png", "cross/1.png") / name)
+    assert check("data").classes == ["cross", "disc"]
 
 
 def test_a_killed_writers_scratch_is_removed_but_not_a_living_ones(tmp_path):
