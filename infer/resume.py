@@ -24,7 +24,7 @@ class ExistingRows:
     """The rows that a file already has, at eight bytes each.
 
     Two models' answers never share a file: the first rows whose images are still there are
-    predicted again. Where all are gone, the note that `note_model` left decides.
+    predicted again. As two models may agree on those, the note of `note_model` must fit too.
     """
 
     def __init__(self, out: Path, format: Format, predictor: Predictor, columns: Columns) -> None:
@@ -44,8 +44,8 @@ class ExistingRows:
                 marked = str(row.get("uncertain")).lower() == "true"
                 if marked != (threshold is not None and float(row["confidence"]) < threshold):
                     raise _refusal(out, "was written with another --min-confidence")
-            if keys and not _compare(out, first, predictor):
-                _check_note(out, predictor.card)
+            if keys and not any((_compare(out, first, predictor), _noted(out, predictor.card))):
+                log.warning("The images in %s are gone, so its model cannot be checked", out)
             if not keys and not _starts_like(out, columns.header(format) or '{"path"'):
                 raise _refusal(out, "is not a file of such predictions")
         except (ValueError, KeyError, TypeError, AttributeError, csv.Error) as error:
@@ -92,11 +92,12 @@ def note_model(out: Path, card: Card) -> None:
         _note(out).write_text(_fingerprint(card))
 
 
-def _check_note(out: Path, card: Card) -> None:
-    if not _note(out).is_file():
-        log.warning("The images in %s are gone, so its model cannot be checked", out)
-    elif _note(out).read_text() != _fingerprint(card):
-        raise _refusal(out, "is from another model")
+def _noted(out: Path, card: Card) -> bool:
+    """Whether a note vouches for the model. A full disk leaves an empty one."""
+    noted = _note(out).read_text() if _note(out).is_file() else ""
+    if noted and noted != _fingerprint(card):
+        raise _refusal(out, f"is from another model, as {_note(out).name} beside it says")
+    return bool(noted)
 
 
 def _note(out: Path) -> Path:

@@ -5,6 +5,7 @@ import shutil
 import time
 from pathlib import Path
 
+import onnx
 import pytest
 
 from modekit.core import InputError
@@ -115,6 +116,19 @@ def test_resuming_knows_the_model_when_the_first_images_are_gone(out, onnx_file,
         predict(onnx_file, "data", out=out, resume=True, top_k=2)
     result = predict(onnx_file, "data", out=out, resume=True)
     assert (result.resumed, result.images) == (1, 1)
+
+
+def test_resuming_tells_apart_two_models_that_agree_on_the_first_rows(onnx_file, put):
+    graph = onnx.load(onnx_file)
+    card = json.loads(graph.metadata_props[0].value)
+    card["temperature"] *= 1.0001
+    onnx.helper.set_model_props(graph, {"modekit": json.dumps(card)})
+    onnx.save(graph, "other.onnx")
+    predict(onnx_file, put("1.png"), out="p.csv")
+    with pytest.raises(InputError, match="another model"):
+        predict("other.onnx", put("2.png"), out="p.csv", resume=True)
+    Path(".p.csv.model").write_text("")
+    assert predict(onnx_file, "data", out="p.csv", resume=True).images == 1
 
 
 def test_a_file_has_one_writer(onnx_file, put):
