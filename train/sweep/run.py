@@ -9,6 +9,8 @@ import torch
 
 from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset
+from modekit.core.data.names import is_text
+from modekit.core.data.problems import index_problems, name_problems
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
 from modekit.core.run import Run
@@ -105,12 +107,11 @@ def sweep(
     folder = SweepFolder(Path(out))
     protocol, variants = read_variants(given, preset, config, merge(settings or {}), folder.begun())
     dataset = index_for(variants[0].settings, data)
+    _check_names(dataset, data, out)
     manifest, tasks = plan_tasks(os.fspath(data), dataset, protocol, variants, folder)
     folder.extended(manifest)
     _check_without_digests(folder, dataset)
-    for problem in dataset.problems[:_PROBLEMS_SHOWN]:
-        log.warning("%s: %s: %s", problem.kind, problem.path, problem.message)
-    log.info("Classes: %s", listing(dataset.classes, 100))
+    _describe(dataset, variants)
     tasks = tasks if shard is None else shard_of(tasks, shard)
     left = [task for task in tasks if not folder.has(task.job)]
     groups = [(v, own) for v in variants if (own := [t for t in left if t.job.variant == v.name])]
@@ -158,6 +159,25 @@ def _check_means(workers: int, ray: str | None, cpus: int | None, gpus: float) -
         require_ray()
         if workers > 1:
             raise InputError("With --ray, --cpus and --gpus decide how many runs go at a time.")
+
+
+def _check_names(dataset: DomainDataset, *paths: StrPath) -> None:
+    """The plan and the workers' tasks are JSON, which holds only text."""
+    if bad := next(name_problems(dataset), None):
+        raise InputError(f"{bad.path}: {bad.message}.")
+    for path in (*paths, Path.cwd()):
+        if not is_text(os.fspath(path)):
+            raise InputError(f"{path}: a sweep needs this path to be UTF-8. Rename it.")
+
+
+def _describe(dataset: DomainDataset, variants: Sequence[Variant]) -> None:
+    """What shows without decoding. The rest is in each run's log."""
+    problems = index_problems(dataset, any(v.settings.augment.flip for v in variants))
+    for problem in problems[:_PROBLEMS_SHOWN]:
+        log.warning("%s: %s: %s", problem.kind, problem.path, problem.message)
+    if len(problems) > _PROBLEMS_SHOWN:
+        log.warning("%d more problems; 'modekit check' lists all", len(problems) - _PROBLEMS_SHOWN)
+    log.info("Classes: %s", listing(dataset.classes, 100))
 
 
 def _check_without_digests(folder: SweepFolder, dataset: DomainDataset) -> None:

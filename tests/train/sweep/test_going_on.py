@@ -97,6 +97,28 @@ def test_the_advice_for_a_damaged_plan_works_and_mixes_nothing(again):
     assert Path("out/records/erm_a_seed0_draw0.json").read_bytes() == record
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "data"),
+    [
+        ("data/b", b"data/s\xfcd", b"data"),
+        ("data/b/cat", b"data/b/caf\xe9", b"data"),
+        ("data", b"donn\xe9es", b"donn\xe9es"),
+    ],
+)
+def test_a_name_that_is_not_utf8_is_refused_at_once(old, new, data, again):
+    Path(old).rename(os.fsdecode(new))
+    with pytest.raises(InputError, match="UTF-8"):
+        again(os.fsdecode(data))
+    assert not Path("out").exists()
+
+
+def test_a_sweep_reports_doubtful_classes_before_it_starts(cli, put):
+    put(*(file.replace("cat", "left").replace("dog", "right") for file in FILES))
+    options = [f"--set={key}={value}" for key, value in SMALL.items()]
+    outcome = cli("sweep", "data", "--methods=erm", "--out=out", "--dry-run", *options)
+    assert "mirrored-classes" in outcome.err and "Classes: left, right" in outcome.err
+
+
 KILLER = """
 import os, signal, time
 from modekit.train.methods.erm import ERM
