@@ -60,6 +60,11 @@ def parse_columns(given: str | Mapping[str, str] | None) -> dict[str, str]:
     return dict(given or {})
 
 
+def is_standard(header: list[str]) -> bool:
+    """Whether a table is written for modekit. Then it means no more than it says."""
+    return {"path", "label"} <= set(map(name_key, header))
+
+
 def likeness(cells: list[str], given: Mapping[str, str]) -> int:
     """How many of a line's cells are names for the path and the label. Exact ones count more."""
     keys = {_key(cell) for cell in cells} - {""}
@@ -97,11 +102,9 @@ def choose_columns(
         taken = {*roles.values(), *one_hot}
         return [i for i, name in enumerate(table.columns) if i not in taken and not _is_index(name)]
 
-    # A table that is written for modekit means no more than it names.
-    standard = _numbers(table, "path") and _numbers(table, "label")
     if "path" not in roles:
         roles["path"] = _path_column(table, [i for i in free() if names_images(i)])
-    if not standard and "split" not in roles and "split" not in given:
+    if "split" not in roles and "split" not in given and not is_standard(table.columns):
         for column in free():
             if _holds_splits(table, column):
                 roles.setdefault("split", column)

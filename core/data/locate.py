@@ -13,7 +13,7 @@ from modekit.core.data.names import name_key, split_in
 from modekit.core.data.walk import Folder
 from modekit.core.images import is_image_name
 
-_SAMPLE = 100
+_SAMPLE, _MOST = 100, 0.9
 _UPLOAD = re.compile(r".*/upload/\d+/(?:[0-9a-f]{8}-)?")  # Label Studio's
 
 
@@ -37,33 +37,57 @@ class Locator:
 
         return path
 
-    def are_paths(self, table: Path, names: Sequence[str]) -> bool:
-        """If some names are paths, all are. So a missing file is never taken for its namesake."""
-        files = map(self.literal(table), sample(names))
-        return any(parquet.is_inside(file) or _is_file(self.root / file) for file in files)
+    def finder(
+        self, table: Path, names: Sequence[str], standard: bool
+    ) -> Callable[[str], list[str]]:
+        """What each of a column's names could mean. A missing file is not taken for a namesake.
 
-    def search(self, table: Path, name: str) -> list[str]:
-        """The images whose paths end like the name. Of several, those that go with the table."""
+        So if most names are paths, all are; in a `standard` table, if any is. And if most images
+        lie in the table's folder, or in one named like its split, no other is searched.
+        """
+        literal, some = self.literal(table), sample(names)
+        paths = sum(self._exists(literal(name)) for name in some)
+        if paths and (standard or paths >= _MOST * len(some)):
+            return lambda name: [literal(name)]
+        home, split = literal("x")[:-1], split_in(table.stem)
+        near = [lambda file: file.startswith(home)]
+        if split:
+            near.append(lambda file: split in map(split_in, file.split("/")[:-1]))
+        found = list(filter(None, map(self._search, some)))
+        always = [2 * sum(any(map(test, each)) for each in found) > len(found) for test in near]
+
+        def find(name: str) -> list[str]:
+            if paths and self._exists(literal(name)):
+                return [literal(name)]
+            files = self._search(name)
+            for test, strictly in zip(near, always, strict=True):
+                files = list(filter(test, files)) or ([] if strictly else files)
+            return files or [literal(name)]
+
+        return find
+
+    def names_images(self, table: Path, names: Sequence[str]) -> bool:
+        some = sample(names)
+        if paths := list(filter(self._exists, map(self.literal(table), some))):
+            return any(is_image_name(path) or parquet.is_inside(path) for path in paths)
+        return 2 * sum(bool(self._search(name)) for name in some) >= max(len(some), 1)
+
+    def _exists(self, file: str) -> bool:
+        try:
+            return parquet.is_inside(file) or (self.root / file).is_file()
+        except OSError:  # a cell too long for a name
+            return False
+
+    def _search(self, name: str) -> list[str]:
+        """The images whose paths end like the name."""
         if "/" in name:
             name = unquote(_UPLOAD.sub("", name).rpartition("?d=")[2].partition("?")[0])
         wanted = name_key(name.replace("\\", "/")).split("/")
-        found = [
+        return [
             file
             for file, folders in self._by_name.get(wanted[-1], [])
             if all(a == b for a, b in zip(folders[::-1], wanted[-2::-1], strict=False))
         ]
-        if len(found) > 1:
-            home = self.literal(table)("x")[:-1]
-            found = [file for file in found if file.startswith(home)] or found
-            if split := split_in(table.stem):
-                found = [f for f in found if split in map(split_in, f.split("/")[:-1])] or found
-        return found
-
-    def names_images(self, table: Path, names: Sequence[str]) -> bool:
-        some = sample(names)
-        if self.are_paths(table, some):
-            return any(is_image_name(name) or parquet.is_inside(name) for name in some)
-        return 2 * sum(bool(self.search(table, name)) for name in some) >= max(len(some), 1)
 
     @cached_property
     def _by_name(self) -> dict[str, list[tuple[str, list[str]]]]:
@@ -75,10 +99,3 @@ class Locator:
                 found[key].append(place)
                 found[key.rpartition(".")[0]].append(place)
         return found
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:  # a cell too long for a name
-        return False

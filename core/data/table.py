@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from modekit.core.data.columns import Columns, choose_columns, flag, holds_flags, likeness
+from modekit.core.data.columns import (
+    Columns,
+    choose_columns,
+    flag,
+    holds_flags,
+    is_standard,
+    likeness,
+)
 from modekit.core.data.dataset import Entry, NoLabelsError, Problem
 from modekit.core.data.locate import Locator
 from modekit.core.data.names import Split, name_key, split_in, split_named
@@ -86,10 +93,8 @@ class TableReader:
 
     def _entries(self, records: Records, columns: Columns) -> Iterator[tuple[int, Entry]]:
         table, roles = records.path, columns.roles.items()
-        literal = self.locator.literal(table)
-        exact = self.locator.are_paths(
-            table, [row[columns.roles["path"]] for _, row in records.rows]
-        )
+        names = [cells[columns.roles["path"]] for _, cells in records.rows]
+        find = self.locator.finder(table, names, is_standard(records.columns))
         split_of = _split_reader(records, columns)
         spellings: dict[str, str] = {}
         stem = table.stem
@@ -103,7 +108,7 @@ class TableReader:
                 continue
             if fault := _fault(row, self.require_labels, split_of):
                 raise InputError(f"{records.where(line)}: {fault}.")
-            files = [] if exact else self.locator.search(table, row["path"])
+            files = find(row["path"])
             if len(files) > 1:
                 raise InputError(
                     f"{records.where(line)}: '{row['path']}' could be {listing(files, 3)}. "
@@ -111,7 +116,7 @@ class TableReader:
                 )
             domain = unicodedata.normalize("NFC", row.get("domain", stem))
             entry = Entry(
-                file=files[0] if files else literal(row["path"]),
+                file=files[0],
                 label=row.get("label", ""),
                 domain=spellings.setdefault(name_key(domain), domain),
                 split=split_of(row.get("split", "")),

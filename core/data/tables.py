@@ -1,5 +1,6 @@
 """The tables that lie in a folder: which of them describe it, and how they join."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,7 +9,12 @@ from functools import partial
 from pathlib import Path
 
 from modekit.core.data import parquet
-from modekit.core.data.columns import UnclearColumnsError, UnrelatedTableError, likeness
+from modekit.core.data.columns import (
+    UnclearColumnsError,
+    UnrelatedTableError,
+    is_standard,
+    likeness,
+)
 from modekit.core.data.dataset import Entry, NoLabelsError, Problem
 from modekit.core.data.names import Split, is_container, name_key, split_in, split_named, words
 from modekit.core.data.records import JSON_SUFFIXES, find_header
@@ -49,13 +55,13 @@ def find_tables(root: Path, folders: Sequence[Folder], reader: TableReader) -> T
         if "submission" in words(path.stem):
             found.unused[path] = "A sample submission holds no true labels."
             continue
-        is_standard = path.parent == root and _is_standard(path, reader.encoding)
+        describes = path.parent == root and _has_standard_header(path, reader.encoding)
         try:
             found.usable.append(reader.read(path))
-            standard += found.usable[-1:] * is_standard
+            standard += found.usable[-1:] * describes
         except InputError as error:
             found.unused[path] = str(error)
-            if is_standard and not isinstance(error, NoLabelsError):
+            if describes and not isinstance(error, NoLabelsError):
                 raise
             if _may_hold_labels(error, split_of_table(root, path)):
                 found.errors[path] = error
@@ -91,11 +97,11 @@ def _is_list(path: Path) -> bool:
     return _start(path, None).lstrip().startswith("[")
 
 
-def _is_standard(path: Path, encoding: str | None) -> bool:
+def _has_standard_header(path: Path, encoding: str | None) -> bool:
     if path.suffix.lower() not in _TEXT_SUFFIXES:
         return False
     *_, cells = find_header(_start(path, encoding), partial(likeness, given={}))
-    return {"path", "label"} <= set(map(name_key, cells))
+    return is_standard(cells)
 
 
 def _may_hold_labels(error: InputError, split: Split) -> bool:
@@ -112,13 +118,15 @@ def join_tables(
     A table that stands `alone` is the whole data set, even if it is called `test.csv`.
     """
     places = {table.path: _place(root, table.path) for table in tables}
+    wrapper = posixpath.commonpath(list(places.values()))
+    domains = {path: place.removeprefix(wrapper).lstrip("/") for path, place in places.items()}
     entries: list[Entry] = []
     rivals: Counter[tuple[Path, Split]] = Counter()
     for table in tables:
         own, split = table.entries, Split.NONE if alone else split_of_table(root, table.path)
         rivals[table.path.parent, split] += table.path.suffix != parquet.SUFFIX  # those are shards
         if "domain" not in table.columns and not alone:
-            domain = (len(set(places.values())) > 1 and places[table.path]) or root.resolve().name
+            domain = domains[table.path] or root.resolve().name
             own = [entry._replace(domain=domain) for entry in own]
         if "split" not in table.columns and split:
             own = [entry._replace(split=split) for entry in own]

@@ -173,6 +173,12 @@ def test_a_missing_file_is_not_taken_for_its_namesake():
     ]
 
 
+def test_a_missing_training_image_is_not_taken_from_the_test_split():
+    files = images("train/1.png", "train/2.png", "test/1.png", "test/2.png", "test/3.png")
+    found = index_dataset(lay(files | {"trainLabels.csv": "id,label\n1,cat\n2,dog\n3,cat\n"}))
+    assert sorted(rows(found)) == ["3", "train/1.png", "train/2.png"]
+
+
 WHOLE = [(f"{name}/{n}.png", name) for name in PETS for n in "12"]
 
 
@@ -413,7 +419,10 @@ def test_every_image_of_a_random_tree_is_labelled_truly_or_accounted_for():
         entries = {entry.file: entry for entry in found.entries}
         places = {Path(problem.path): problem.kind for problem in found.problems}
         doubted = "layout" in places.values()
-        read += not doubted
+        absent = entries.keys() - truth.keys()  # reported as unreadable, once they are decoded
+        assert not absent or "path,label" in "".join(filter(None, files.values())).lower(), seed
+        read += not doubted and not absent
+        assert doubted or len(found.domain_names) == 1 or found.domain_names == ("north", "south")
         for file, (label, split) in truth.items():
             if file not in entries:
                 assert places.keys() & set((root / file).parents), (seed, file)
