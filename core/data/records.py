@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -86,8 +87,7 @@ def _from_csv(path: Path, text: str, likeness: Likeness) -> Records:
                     f"Put quotes around a value that holds {delimiter!r}."
                 )
             cells += [""] * (width - len(cells))
-            repeats_header = all(map(lambda a, b: a.casefold() == b, cells, header))
-            if any(cells) and not repeats_header:
+            if any(cells) and not all(map(eq, map(str.casefold, cells), header)):
                 table.rows.append((line, cells))
     except csv.Error as error:
         raise InputError(f"{path}, line {skipped + reader.line_num}: {error}.") from error

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import compress
 from pathlib import Path
 
 from modekit.core.data.columns import (
@@ -92,37 +93,59 @@ class TableReader:
         return table
 
     def _entries(self, records: Records, columns: Columns) -> Iterator[tuple[int, Entry]]:
-        table, roles = records.path, columns.roles.items()
         names = [cells[columns.roles["path"]] for _, cells in records.rows]
-        find = self.locator.finder(table, names, is_standard(records.columns))
-        split_of = _split_reader(records, columns)
-        spellings: dict[str, str] = {}
-        stem = table.stem
-        for line, cells in records.rows:
-            row = {role: cells[column] for role, column in roles}
-            if columns.one_hot:
-                marked = [records.columns[i] for i in columns.one_hot if flag(cells[i])]
-                single = len(marked) == 1 and name_key(marked[0]) not in _NO_CLASS
-                row["label"] = marked[0] if single else ""
-            if not any(row.values()):
+        find = self.locator.finder(records.path, names, is_standard(records.columns))
+        read = _RowReader(records, columns, self.require_labels)
+        facts_of = cache(read.facts)  # most rows differ from others only in their paths
+        for (line, cells), name in zip(records.rows, names, strict=True):
+            own = tuple([cells[column] for column in read.columns])
+            if not name and not any(own):
                 continue
-            if fault := _fault(row, self.require_labels, split_of):
-                raise InputError(f"{records.where(line)}: {fault}.")
-            files = find(row["path"])
-            if len(files) > 1:
-                raise InputError(
-                    f"{records.where(line)}: '{row['path']}' could be {listing(files, 3)}. "
-                    "Give whole paths, from the table's folder."
-                )
-            domain = unicodedata.normalize("NFC", row.get("domain", stem))
-            entry = Entry(
-                file=files[0],
-                label=row.get("label", ""),
-                domain=spellings.setdefault(name_key(domain), domain),
-                split=split_of(row.get("split", "")),
-                group=name_key(row.get("group", "")),
-            )
-            yield line, entry
+            try:
+                _refuse_spreadsheet_error("path", name)
+                if not name:
+                    raise InputError("the path is empty")
+                facts, files = facts_of(own), find(name)
+                if len(files) > 1:
+                    raise InputError(
+                        f"'{name}' could be {listing(files, 3)}. "
+                        "Give whole paths, from the table's folder"
+                    )
+            except InputError as error:
+                raise InputError(f"{records.where(line)}: {error}.") from None
+            yield line, Entry(files[0], *facts)
+
+
+class _RowReader:
+    """What a row says of its image, from its cells in `columns`."""
+
+    def __init__(self, records: Records, columns: Columns, require_labels: bool) -> None:
+        self._roles = [role for role in columns.roles if role != "path"]
+        self.columns = [*(columns.roles[role] for role in self._roles), *columns.one_hot]
+        self._classes = [records.columns[column] for column in columns.one_hot]
+        self._split_of, self._require_labels = _split_reader(records, columns), require_labels
+        self._sole_domain, self._spellings = records.path.stem, dict[str, str]()
+
+    def facts(self, cells: tuple[str, ...]) -> tuple[str, str, Split, str]:
+        """The label, the domain, the split and the group."""
+        row = dict(zip(self._roles, cells, strict=False))
+        for role, value in row.items():
+            _refuse_spreadsheet_error(role, value)
+        marked = list(compress(self._classes, map(flag, cells[len(row) :])))
+        single = len(marked) == 1 and name_key(marked[0]) not in _NO_CLASS
+        label = marked[0] if single else row.get("label", "")
+        split = self._split_of(row.get("split", ""))
+        if self._require_labels and _LIST.fullmatch(label):
+            raise InputError(f"the label {label:.60} is a list, and an image has one class")
+        if self._require_labels and not label:  # the row is left out
+            return "", "", Split.NONE, ""
+        if row.get("domain") == "":
+            raise InputError("the domain is empty")
+        if row.get("split") and not split:
+            raise InputError(f"the split '{row['split']}' is not train, val or test")
+        domain = unicodedata.normalize("NFC", row.get("domain", self._sole_domain))
+        domain = self._spellings.setdefault(name_key(domain), domain)
+        return label, domain, split, name_key(row.get("group", ""))
 
 
 def _split_reader(records: Records, columns: Columns) -> Callable[[str], Split]:
@@ -130,25 +153,11 @@ def _split_reader(records: Records, columns: Columns) -> Callable[[str], Split]:
     column = columns.roles.get("split")
     marked = Split.NONE if column is None else split_in(records.columns[column])
     if column is None or not marked or not holds_flags(records, column):
-        return cache(split_named)
+        return split_named
     other = Split.TEST if marked == Split.TRAIN else Split.TRAIN
     return lambda cell: marked if flag(cell) else other
 
 
-def _fault(
-    row: Mapping[str, str], require_labels: bool, split_of: Callable[[str], Split]
-) -> str | None:
-    for role, value in row.items():
-        if value.startswith("#") and _SPREADSHEET_ERROR.fullmatch(value):
-            return f"the {role} is {value}, a spreadsheet's error"
-    if not row["path"]:
-        return "the path is empty"
-    if require_labels and not row["label"]:
-        return None
-    if require_labels and _LIST.fullmatch(row["label"]):
-        return f"the label {row['label']:.60} is a list, and an image has one class"
-    if row.get("domain") == "":
-        return "the domain is empty"
-    if row.get("split") and not split_of(row["split"]):
-        return f"the split '{row['split']}' is not train, val or test"
-    return None
+def _refuse_spreadsheet_error(role: str, value: str) -> None:
+    if _SPREADSHEET_ERROR.fullmatch(value):
+        raise InputError(f"the {role} is {value}, a spreadsheet's error")
