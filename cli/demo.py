@@ -1,6 +1,5 @@
 """`modekit demo`: the whole chain on drawn images."""
 
-import shlex
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -19,7 +18,7 @@ def demo(
     json: Json = False,
 ) -> None:
     """Train, export, predict and diagnose, on shapes drawn here."""
-    from modekit.core.console import log
+    from modekit.core.console import command_line, log
     from modekit.core.data.shapes import draw_shapes
     from modekit.core.files import require_empty
     from modekit.export import export
@@ -68,6 +67,6 @@ def demo(
     say(f"Its {predicted.images} predictions for {_TARGET} are in {out / 'predictions.csv'}.\n")
     show_diagnosis(diagnosis)
     say(f"\nThe images and both runs are under {out}. Try next:")
-    say(f"  modekit explore {shlex.quote(str(run))}")
-    say(f"  modekit {shlex.join(['evaluate', str(model), str(data / _TARGET)])}")
+    say(f"  modekit explore {command_line([run])}")
+    say(f"  modekit evaluate {command_line([model, data / _TARGET])}")
     say("  modekit train YOUR_FOLDER")

@@ -1,7 +1,11 @@
 """Notes and progress bars. Both go to standard error, and leave standard output to results."""
 
 import logging
+import re
+import shlex
+import sys
 import time
+from collections.abc import Iterable
 from typing import TextIO
 
 from rich import progress
@@ -11,6 +15,19 @@ log = logging.getLogger("modekit")
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 _SECONDS_BETWEEN_LINES = 30
+
+
+def command_line(words: Iterable[object]) -> str:
+    """A command to copy into this system's shell."""
+    quote = _quote_for_windows if sys.platform == "win32" else shlex.quote
+    return " ".join(quote(str(word)) for word in words)
+
+
+def _quote_for_windows(word: str) -> str:
+    """`subprocess.list2cmdline` would leave the shell's own signs, such as `&`, bare."""
+    if re.fullmatch(r"[\w.:/\\=+-]+", word):
+        return word
+    return '"' + re.sub(r"\\+$", r"\g<0>\g<0>", word) + '"'
 
 
 class Bar:

@@ -64,6 +64,24 @@ def coverage(confidence: Floats, correct: NDArray[np.bool_]) -> list[Coverage]:
     ]
 
 
+def clopper_pearson(hits: int, trials: int, level: float = 0.95) -> tuple[float, float]:
+    """The interval for a share that covers it with at least `level`, however few the trials."""
+    from scipy.special import betaincinv
+
+    tail, misses = (1 - level) / 2, trials - hits
+    return (
+        float(betaincinv(hits, misses + 1, tail)) if hits else 0.0,
+        float(betaincinv(hits + 1, misses, 1 - tail)) if misses else 1.0,
+    )
+
+
+def auroc(positives: Floats, negatives: Floats) -> float:
+    """The chance that a positive scores above a negative, with a tie counting half."""
+    ordered = np.sort(negatives)
+    below = ordered.searchsorted(positives, "left") + ordered.searchsorted(positives, "right")
+    return float(below.mean() / (2 * len(negatives)))
+
+
 def wilson_interval(hits: int, trials: int, level: float = 0.95) -> tuple[float, float]:
     z = NormalDist().inv_cdf((1 + level) / 2)
     centre = (hits + z**2 / 2) / (trials + z**2)

@@ -14,8 +14,9 @@ from modekit.core.files import StrPath, check_output, remove_partials, replacing
 from modekit.core.predictions import Predictions
 from modekit.core.profile import with_validation
 from modekit.core.scores import Integers
+from modekit.export.float16 import refuse_overflow, to_float16
 from modekit.export.graph import trace
-from modekit.export.precision import to_float16, to_int8
+from modekit.export.precision import to_int8
 from modekit.export.verify import compare, drawn_images
 from modekit.train.engine.method import Method
 from modekit.train.runs.images import RunImages
@@ -26,6 +27,7 @@ Precision = Literal["fp32", "fp16", "int8"]
 _FLOAT32_DIFFERENCE = 1e-3
 _VERIFIED_IMAGES = {"fp32": 256, "fp16": 2000, "int8": 2000}
 _CALIBRATION_IMAGES = 256
+_MEASURED_IMAGES = 64
 _DRAWN_IMAGES = 16
 
 
@@ -95,7 +97,9 @@ def export(
     log.info("Tracing %s", model.card.backbone)
     graph = trace(model)
     if precision == "fp16":
-        graph = to_float16(graph)
+        measured = images.batches(_sample(images.training, _MEASURED_IMAGES))
+        graph = to_float16(graph, [*measured, drawn_images(model.card.frame, _DRAWN_IMAGES)])
+        refuse_overflow(graph, images.batches(rows[:_MEASURED_IMAGES]))
     elif precision == "int8":
         log.info("Calibrating on the sources' training images")
         graph = to_int8(graph, images.batches(_sample(images.training, _CALIBRATION_IMAGES)))

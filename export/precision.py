@@ -1,4 +1,4 @@
-"""Lower precisions: float16 for GPUs, int8 for CPUs. Input and output keep their types."""
+"""int8, for CPUs. The input and the outputs keep their types."""
 
 import tempfile
 from collections.abc import Iterable
@@ -10,14 +10,6 @@ from modekit.core.images import Pixels
 from modekit.export.graph import quiet, tidy
 
 _CALIBRATION_BATCH = 8
-
-
-def to_float16(graph: onnx.ModelProto) -> onnx.ModelProto:
-    from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_float_to_float16
-
-    in_float32 = [*DEFAULT_OP_BLOCK_LIST, "Softmax"]
-    with quiet():
-        return tidy(convert_float_to_float16(graph, keep_io_types=True, op_block_list=in_float32))
 
 
 class _Calibration:

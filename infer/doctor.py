@@ -10,15 +10,29 @@ from modekit.core.errors import ModekitError
 from modekit.core.findings import Finding
 from modekit.infer.runtime import conflict, installed_builds, open_session, ort
 
-# An ONNX model of one node, y = Relu(x) on one float. It is spelt out in protobuf's wire format
-# because an install for inference has no onnx package.
-_VALUE = b"\x12\x0a\x0a\x08\x08\x01\x12\x04\x0a\x02\x08\x01"
-_GRAPH = (
-    b"\x0a\x0c\x0a\x01x\x12\x01y\x22\x04Relu\x12\x01g"
-    + (b"\x5a\x0f\x0a\x01x" + _VALUE)
-    + (b"\x62\x0f\x0a\x01y" + _VALUE)
-)
-_PROBE = b"\x08\x08\x3a" + bytes([len(_GRAPH)]) + _GRAPH + b"\x42\x02\x10\x0e"
+_PROBE = (1, 1, 3, 3)
+
+
+def _message(*fields: tuple[int, int | bytes]) -> bytes:
+    """Small fields in protobuf's wire format, as an install for inference has no onnx package."""
+    return b"".join(
+        bytes([number << 3, value]) if isinstance(value, int)
+        else bytes([number << 3 | 2, len(value)]) + value
+        for number, value in fields
+    )  # fmt: skip
+
+
+def probe_model() -> bytes:
+    """y = Conv(f, f), with f = float(x). Without cuDNN, all but a convolution still runs."""
+    float32, uint8, integer = 1, 2, 2
+    shape = _message(*((1, _message((1, side))) for side in _PROBE))
+    x = _message((1, b"x"), (2, _message((1, _message((1, uint8), (2, shape))))))
+    y = _message((1, b"y"), (2, _message((1, _message((1, float32))))))
+    to = _message((1, b"to"), (3, float32)) + bytes([0xA0, 1, integer])  # field 20, its type
+    cast = _message((1, b"x"), (2, b"f"), (4, b"Cast"), (5, to))
+    conv = _message((1, b"f"), (1, b"f"), (2, b"y"), (4, b"Conv"))
+    graph = _message((1, cast), (1, conv), (2, b"probe"), (11, x), (12, y))
+    return _message((1, 8), (7, graph), (8, _message((2, 14))))
 
 
 def runtime_findings() -> list[Finding]:
@@ -28,11 +42,11 @@ def runtime_findings() -> list[Finding]:
     findings = [Finding("ONNX Runtime", clash is None, build)]
     with tempfile.TemporaryDirectory() as folder:
         probe = Path(folder) / "probe.onnx"
-        probe.write_bytes(_PROBE)
+        probe.write_bytes(probe_model())
         for device in ("cpu", "cuda", "tensorrt"):
             try:
                 session, _ = open_session(probe, device, 1)
-                session.run(None, {"x": np.ones(1, np.float32)})
+                session.run(None, {"x": np.ones(_PROBE, np.uint8)})
                 works, detail = True, session.get_providers()[0]
             except ModekitError as error:
                 works, detail = False, str(error)

@@ -122,7 +122,7 @@ class Predictor:
 
     def _run(self, images: Pixels) -> Probabilities:
         if self._bound:
-            return self._bound(images)
+            return self._bound(images)[0]
         return np.asarray(self._session.run(None, {"image": images})[0])
 
     def _prediction(self, path: str | None, row: Probabilities) -> Prediction:

@@ -3,6 +3,7 @@
 import ctypes
 import io
 import os
+import re
 import sys
 from contextlib import redirect_stdout
 from hashlib import file_digest
@@ -10,6 +11,9 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
+from modekit.core.card import METADATA_KEY, Card
 from modekit.core.console import log
 from modekit.core.errors import InputError, ModekitError, unknown
 from modekit.core.files import cache_home
@@ -28,12 +32,20 @@ _PROVIDERS = {
     "cuda": "CUDAExecutionProvider",
     "tensorrt": "TensorrtExecutionProvider",
 }
-_LIBRARIES = {
-    "cuda": "its CUDA or cuDNN libraries did not load. "
-    "Install them with: pip install 'onnxruntime-gpu[cuda,cudnn]'",
-    "tensorrt": "TensorRT's libraries did not load. Install the TensorRT version that this "
-    "ONNX Runtime was built for, and put its lib folder on the library path",
+_CUDA = int(getattr(ort, "cuda_version", "13").split(".")[0] or 13)
+_TENSORRT = 10  # what the wheels link. A plain `pip install tensorrt` gives a later one
+_INSTALL = {
+    "cuda": f"It needs CUDA {_CUDA} and cuDNN: pip install 'onnxruntime-gpu[cuda,cudnn]'",
+    "tensorrt": f"It needs TensorRT {_TENSORRT}: pip install 'tensorrt-cu{_CUDA}=={_TENSORRT}.*', "
+    "and put its folder tensorrt_libs on the library path",
 }
+_NO_DRIVER = "no NVIDIA driver is installed (a container needs --gpus all)"
+_NO_GPU = "the NVIDIA driver finds no GPU. See nvidia-smi and CUDA_VISIBLE_DEVICES"
+_CUDA_ERROR_NO_DEVICE = 100
+
+
+class _Unusable(Exception):
+    """A GPU provider does not work, and the cause."""
 
 
 def installed_builds() -> list[str]:
@@ -52,18 +64,31 @@ def conflict() -> str | None:
 
 def gpu_obstacle(device: str) -> str | None:
     """What stands in the way of a GPU provider, as far as can be told without loading it."""
+    try:
+        driver = _driver()
+    except OSError:
+        return _NO_DRIVER
+    if (status := driver.cuInit(0)) == _CUDA_ERROR_NO_DEVICE:
+        return _NO_GPU
+    if status:
+        return f"the NVIDIA driver fails with CUDA error {status}. See nvidia-smi"
     if _PROVIDERS[device] not in ort.get_available_providers():
         return conflict() or (
             "this build of ONNX Runtime lacks the provider. "
             "Run: pip uninstall -y onnxruntime && pip install onnxruntime-gpu"
         )
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return "no NVIDIA driver is installed (a container needs --gpus all)"
-    if driver.cuInit(0) != 0:
-        return "the NVIDIA driver finds no GPU. See nvidia-smi and CUDA_VISIBLE_DEVICES"
+    version = ctypes.c_int()
+    driver.cuDriverGetVersion(ctypes.pointer(version))
+    if version.value // 1000 < _CUDA:
+        return (
+            f"the NVIDIA driver is for CUDA {version.value // 1000}.{version.value % 1000 // 10}, "
+            f"and this ONNX Runtime needs CUDA {_CUDA}. Update the driver"
+        )
     return None
+
+
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
 def open_session(path: Path, device: Device, threads: int | None) -> tuple[Any, str]:
@@ -77,24 +102,69 @@ def open_session(path: Path, device: Device, threads: int | None) -> tuple[Any, 
         if not hasattr(ort, "InferenceSession"):
             raise ModekitError(clash)
         log.warning(clash)
-    reason = ""
-    if device != "cpu":
-        gpu = "cuda" if device == "auto" else device
-        if (obstacle := gpu_obstacle(gpu)) is None:
-            with redirect_stdout(io.StringIO()):
-                ort.preload_dlls()
-            session = _session(path, _gpu_providers(path, gpu), threads)
-            if _PROVIDERS[gpu] in session.get_providers():  # it falls back without a word
-                log.info("Running on %s", gpu)
-                return session, gpu
-            obstacle = _LIBRARIES[gpu]
-        if device != "auto":
-            raise InputError(f"Cannot run on {gpu}: {obstacle}. Or use --device cpu.")
-        reason = f" (no CUDA: {obstacle})"
-    session = _session(path, [], threads)
-    if device == "auto":
-        log.info("Running on the CPU%s", reason)
-    return session, "cpu"
+    if device == "cpu":
+        return _cpu_session(path, threads), "cpu"
+    gpu = "cuda" if device == "auto" else device
+    if (obstacle := gpu_obstacle(gpu)) is None:
+        int8 = _is_int8(path)
+        if int8 and device == "auto":
+            log.info("Running on the CPU, which int8 is for. For the GPU, export in fp16")
+            return _cpu_session(path, threads), "cpu"
+        try:
+            session = _gpu_session(path, gpu, threads)
+        except _Unusable as error:
+            obstacle = str(error)
+        else:
+            log.info("Running on %s", gpu)
+            if int8:
+                log.warning("This int8 file is made for CPUs. On a GPU, fp16 is the choice")
+            return session, gpu
+    if device != "auto":
+        raise InputError(f"Cannot run on {gpu}: {obstacle}. Or use --device cpu.")
+    if obstacle not in (_NO_DRIVER, _NO_GPU):
+        log.warning("Running on the CPU, as the GPU cannot be used: %s", obstacle)
+    return _cpu_session(path, threads), "cpu"
+
+
+def _is_int8(path: Path) -> bool:
+    """This also refuses a damaged file, before the GPU can be blamed for it."""
+    metadata = _cpu_session(path, 1, optimised=False).get_modelmeta().custom_metadata_map
+    return METADATA_KEY in metadata and Card.parse(metadata[METADATA_KEY], path).precision == "int8"
+
+
+def _gpu_session(path: Path, device: str, threads: int | None) -> Any:
+    """A session that has run once: cuDNN is loaded only by the first convolution."""
+    with redirect_stdout(io.StringIO()):
+        ort.preload_dlls()
+    providers = _gpu_providers(path, device)
+    try:
+        session = _session(path, providers, threads)
+        if loaded := _PROVIDERS[device] in session.get_providers():
+            [image] = session.get_inputs()
+            session.run(None, {image.name: np.zeros([1, *image.shape[1:]], np.uint8)})
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        raise _Unusable(_with_advice(_cause(error))) from error
+    if not loaded:  # it logs the missing library, and raises nothing
+        raise _Unusable(
+            f"a library did not load, which ONNX Runtime names above. {_INSTALL[device]}"
+        )
+    return session
+
+
+def _cause(error: Exception) -> str:
+    """ONNX Runtime's message, without the places in its source and the C++ signatures."""
+    text = re.sub(r"\S+\.(?:cc|h|cu):\d+ .*?\)(?: const)?(?: \[with .*?\])? ", "", str(error))
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .* failed:)?", "", text)
+    return " ".join(text.split(" ; GPU=")[0].split())[:400].rstrip(".")
+
+
+def _with_advice(cause: str) -> str:
+    """Installing helps only where a library is missing, and not, say, where memory is."""
+    if re.search("install TensorRT|nvinfer", cause):
+        return f"{cause}. {_INSTALL['tensorrt']}"
+    if re.search("cannot open shared object|LoadLibrary|to load|is unavailable", cause):
+        return f"{cause}. {_INSTALL['cuda']}"
+    return cause
 
 
 def _gpu_providers(path: Path, device: str) -> list[Any]:
@@ -107,19 +177,27 @@ def _gpu_providers(path: Path, device: str) -> list[Any]:
     return [(_PROVIDERS["tensorrt"], options), _PROVIDERS["cuda"]]
 
 
-def _session(path: Path, providers: list[Any], threads: int | None) -> Any:
+def _cpu_session(path: Path, threads: int | None, optimised: bool = True) -> Any:
+    try:
+        return _session(path, [], threads, optimised)
+    except Exception as error:
+        raise InputError(
+            f"ONNX Runtime cannot load {path}: {_cause(error)}. "
+            "Give a file that 'modekit export' wrote."
+        ) from error
+
+
+def _session(path: Path, providers: list[Any], threads: int | None, optimised: bool = True) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = threads or cores()
+    if not optimised:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Threads that spin between batches would take the cores that decoding needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    try:
-        with redirect_stdout(sys.stderr):
-            session = ort.InferenceSession(path, options, [*providers, _PROVIDERS["cpu"]])
-    except Exception as error:  # ONNX Runtime's errors share no narrower base
-        cause = str(error).split("failed:")[-1].strip()[:300]
-        raise InputError(
-            f"ONNX Runtime cannot load {path}: {cause} Give a file that 'modekit export' wrote."
-        ) from error
-    session.disable_fallback()
+    with redirect_stdout(sys.stderr):
+        session = ort.InferenceSession(
+            path, options, [*providers, _PROVIDERS["cpu"]], enable_fallback=False
+        )
+    session.disable_fallback()  # older releases pass over the argument
     return session

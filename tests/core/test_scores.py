@@ -81,3 +81,13 @@ def test_map_ahead_keeps_order_and_reads_little_ahead():
     results = map_ahead(lambda n: n * n, source, workers=2)
     assert [next(results) for _ in range(4)] == [0, 1, 4, 9]
     assert next(source) == 6
+
+
+@pytest.mark.parametrize("hits", [0, 1, 13, 20])
+def test_clopper_pearson_agrees_with_scipy(hits):
+    expected = binomtest(hits, 20).proportion_ci(0.9, method="exact")
+    assert scores.clopper_pearson(hits, 20, 0.9) == pytest.approx(tuple(expected))
+
+
+def test_auroc_counts_pairs_and_halves_ties():
+    assert scores.auroc(np.array([2.0, 4.0]), np.array([3.0, 2.0, 1.0])) == 4.5 / 6

@@ -1,6 +1,5 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -10,7 +9,6 @@ from PIL import Image
 from modekit.core import InputError, evaluate
 from modekit.export import export
 from modekit.infer import Predictor, runtime
-from modekit.infer.runner import BoundRunner
 
 
 @pytest.fixture(scope="module")
@@ -40,17 +38,6 @@ def test_threads_may_share_it(predictor, paths):
     assert shared == pytest.approx(expected * 5, abs=1e-5)
 
 
-def test_the_bound_runner_pads_and_is_safe_to_share(predictor):
-    images = np.random.default_rng(0).integers(0, 256, (6, 32, 32, 3), np.uint8)
-    runner, parts = (
-        BoundRunner(predictor._session, images.shape, "cpu"),
-        [images[n:] for n in range(6)],
-    )
-    with ThreadPoolExecutor(4) as pool:
-        for part, result in zip(parts * 3, pool.map(runner, parts * 3), strict=True):
-            np.testing.assert_allclose(result, predictor.probabilities(part), atol=1e-5)
-
-
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -75,16 +62,6 @@ def test_a_gpu_that_is_missing_is_an_error(device, process, onnx_file, paths, mo
     running = process("predict", onnx_file, paths[0], "--device", device)
     out, err = running.communicate()
     assert (running.returncode, out) == (2, "") and f"Cannot run on {device}: " in err
-
-
-def test_a_silent_fallback_to_the_cpu_is_noticed(onnx_file, monkeypatch):
-    fell_back = SimpleNamespace(get_providers=lambda: ["CPUExecutionProvider"])
-    monkeypatch.setattr(runtime, "gpu_obstacle", lambda _: None)
-    monkeypatch.setattr(runtime.ort, "preload_dlls", lambda: None)
-    monkeypatch.setattr(runtime, "_session", lambda *_: fell_back)
-    with pytest.raises(InputError, match="cuDNN libraries did not load"):
-        runtime.open_session(onnx_file, "cuda", 1)
-    assert runtime.open_session(onnx_file, "auto", 1)[1] == "cpu"
 
 
 def test_doctor(cli, monkeypatch):

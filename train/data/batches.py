@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from modekit.core.errors import InputError
+from modekit.core.scores import Integers
 from modekit.train.config.settings import Settings
 from modekit.train.data.augment import augment
 from modekit.train.data.examples import Batch, Examples, Loader
@@ -43,10 +44,16 @@ class Batches:
 
     def __getitem__(self, step: int) -> Batch:
         part, parts = distributed.rank(), distributed.world_size()
-        batch = self._loader.batch(np.split(self.sampler.rows(step), parts)[part])
+        own = self._positions(step)
+        batch = self._loader.batch(
+            own, self._positions(step + 1) if self._loader.prefetches else None
+        )
         if batch.images.ndim == 4:  # features cannot be cropped or tinted
             batch = replace(batch, images=augment(batch.images, self._augment, part, parts))
         return replace(batch, step=step, epoch=step // self.steps_per_epoch)
+
+    def _positions(self, step: int) -> Integers:
+        return np.split(self.sampler.rows(step), distributed.world_size())[distributed.rank()]
 
     def sample(self, count: int) -> Tensor:
         """Random training images, not augmented."""

@@ -1,6 +1,7 @@
 """What training reads: arrays with an entry for each image, looked up by row."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -68,20 +69,30 @@ class Batch:
 
 
 class Loader:
-    """Puts examples on a device. With `resident`, a GPU keeps each source that fits in it."""
+    """Puts examples on a device. With `resident`, a GPU keeps each source that fits in it.
+
+    The others are read from the host, and for a GPU one batch ahead.
+    """
 
     def __init__(self, examples: Examples, device: torch.device, resident: bool = False) -> None:
         self.examples, self._device = examples, device
         self._columns = upload(np.stack([examples.rows, examples.labels, examples.domains]), device)
         self._sources = [examples.inputs, *examples.cached.values()]
         self._held = [self._hold(source) if resident else None for source in self._sources]
+        self.prefetches = device.type != "cpu" and any(held is None for held in self._held)
+        self._reader = ThreadPoolExecutor(1)
+        self._ahead: dict[bytes, Future[list[NDArray[Any]]]] = {}
 
-    def batch(self, positions: Integers) -> Batch:
-        """The examples at these positions, as they are stored."""
-        index, wanted = upload(positions, self._device), self.examples.rows[positions]
+    def batch(self, positions: Integers, following: Integers | None = None) -> Batch:
+        """The examples at these positions, as they are stored. `following` will be wanted next."""
+        ahead, self._ahead = self._ahead.get(positions.tobytes()), {}
+        arrays = iter(ahead.result() if ahead else self._read(positions))
+        if self.prefetches and following is not None and len(following):
+            self._ahead = {following.tobytes(): self._reader.submit(self._read, following)}
+        index = upload(positions, self._device)
         inputs, *cached = (
-            upload(source[wanted], self._device) if held is None else held[index]
-            for source, held in zip(self._sources, self._held, strict=True)
+            upload(next(arrays), self._device) if held is None else held[index]
+            for held in self._held
         )
         rows, labels, domains = self._columns[:, index]
         images = to_float(inputs) if inputs.dtype == torch.uint8 else inputs.float()
@@ -91,7 +102,12 @@ class Loader:
     def in_order(self, size: int, positions: Integers | None = None) -> Iterator[Batch]:
         positions = np.arange(len(self.examples)) if positions is None else positions
         for start in range(0, len(positions), size):
-            yield self.batch(positions[start : start + size])
+            end = start + size
+            yield self.batch(positions[start:end], positions[end : end + size])
+
+    def _read(self, positions: Integers) -> list[NDArray[Any]]:
+        wanted, sources = self.examples.rows[positions], zip(self._sources, self._held, strict=True)
+        return [source[wanted] for source, held in sources if held is None]
 
     def _hold(self, source: RowSource) -> Tensor | None:
         rows = self.examples.rows

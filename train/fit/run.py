@@ -25,7 +25,12 @@ from modekit.train.fit.finish import finish
 from modekit.train.fit.parent import inherit_inserted, open_parent, say_what_differs
 from modekit.train.fit.result import TrainResult, stored_result
 from modekit.train.hardware import distributed
-from modekit.train.hardware.devices import choose_device, memory_advice, uses_bfloat16
+from modekit.train.hardware.devices import (
+    choose_device,
+    memory_advice,
+    tuned_convolutions,
+    uses_bfloat16,
+)
 from modekit.train.hardware.seeds import forked_rng
 from modekit.train.methods.registry import build_method, choose_mechanism
 from modekit.train.models.classifier import Parent
@@ -100,7 +105,7 @@ def _fit(
             scores = CheckpointScores(run, training, sources, domains.target, scored)
         with interruptible(resume.resume_command(run, data, settings)):
             loop, result = Loop(training, run, scores.watch if scores else None), None
-            with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            with tuned_convolutions():
                 progress = loop.train()
             if distributed.is_main_process():
                 result = finish(

@@ -1,6 +1,7 @@
 """Choosing the device and the precision."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,24 +10,65 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from modekit.core.console import log
 from modekit.core.errors import InputError, ModekitError
 from modekit.core.findings import Finding
+from modekit.train.hardware import distributed
 
 
 def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cuda" and "LOCAL_RANK" in os.environ:  # torchrun: a GPU for each process
-        name = f"cuda:{os.environ['LOCAL_RANK']}"
-    if name != "cpu" and not name.startswith("cuda"):
+    """`auto` takes a GPU that works, and says why it passes over one that does not."""
+    if name not in ("auto", "cpu") and not re.fullmatch(r"cuda(:\d+)?", name):
         raise InputError(f"A run cannot use the device '{name}'. Choose from: auto, cpu, cuda.")
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        cause = "sees no such GPU" if torch.version.cuda else "was built without CUDA"
-        raise InputError(
-            f"--device {name}: this torch {cause}. See 'modekit doctor', or use --device cpu."
+    if name == "cpu" or (name == "auto" and not torch.cuda.device_count()):
+        return torch.device("cpu")
+    device = torch.device("cuda" if name == "auto" else name)
+    if device.index is None and "LOCAL_RANK" in os.environ:  # torchrun: a GPU for each process
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    if (obstacle := cuda_obstacle(device)) is None:
+        return device
+    if name != "auto" or distributed.launched():  # the processes must not differ in their device
+        raise InputError(f"Cannot run on {device}. {obstacle} Or use --device cpu.")
+    log.warning("Running on the CPU, as the GPU cannot be used. %s", obstacle)
+    return torch.device("cpu")
+
+
+def cuda_obstacle(device: torch.device) -> str | None:
+    """Why torch cannot use a GPU, if it cannot. A card that it counts may still have no kernels."""
+    if not torch.version.cuda and not torch.version.hip:
+        return "This torch was built without CUDA. For a GPU, install a build from pytorch.org."
+    if (device.index or 0) >= torch.cuda.device_count():
+        return (
+            f"This torch sees {torch.cuda.device_count() or 'no'} GPUs. See nvidia-smi and "
+            "CUDA_VISIBLE_DEVICES; a container needs --gpus all."
         )
-    return device
+    try:
+        _convolve(device)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[0].split(" Please ")[0].rstrip(".")
+        return (
+            f"{cause}. This torch is built for CUDA {torch.version.cuda}: update the driver, or "
+            "install a build from pytorch.org that fits the driver and the card."
+        )
+    return None
+
+
+def _convolve(device: torch.device) -> None:
+    ones = torch.ones(1, 1, 3, 3, device=device)
+    torch.conv2d(ones, ones).item()
+
+
+@contextmanager
+def tuned_convolutions() -> Iterator[None]:
+    """Let cuDNN search for its fastest convolutions, unless the caller asked for determinism."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.benchmark
+    deterministic = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
+    cudnn.benchmark = before or not deterministic
+    try:
+        yield
+    finally:
+        cudnn.benchmark = before
 
 
 def free_memory(device: torch.device) -> int:
@@ -77,14 +119,9 @@ def torch_findings() -> list[Finding]:
     """What training can use on this machine."""
     cpu = "bf16" if uses_bfloat16("auto", torch.device("cpu")) else "fp32"
     threads = f"torch {torch.__version__}, {torch.get_num_threads()} threads, in {cpu}"
-    works = torch.cuda.is_available()
-    if works:
-        detail = ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
-    elif torch.version.cuda:
-        detail = (
-            f"This torch needs an NVIDIA GPU with a driver for CUDA {torch.version.cuda}, and sees "
-            "none. See nvidia-smi and CUDA_VISIBLE_DEVICES; a container needs --gpus all."
-        )
-    else:
-        detail = "This torch was built without CUDA. For a GPU, install a build from pytorch.org."
-    return [Finding("training on cpu", True, threads), Finding("training on cuda", works, detail)]
+    findings = [Finding("training on cpu", True, threads)]
+    for index in range(max(1, torch.cuda.device_count())):
+        obstacle = cuda_obstacle(torch.device("cuda", index))
+        name = f"training on cuda:{index}" if index else "training on cuda"
+        findings.append(Finding(name, not obstacle, obstacle or torch.cuda.get_device_name(index)))
+    return findings

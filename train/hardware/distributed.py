@@ -6,6 +6,7 @@ parameters for each forward pass.
 
 import logging
 import os
+import socket
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -16,6 +17,7 @@ from torch import Tensor
 from torch import distributed as dist
 
 from modekit.core.console import log
+from modekit.core.errors import InputError
 
 T = TypeVar("T")
 
@@ -46,16 +48,27 @@ def joined(device: torch.device) -> Iterator[None]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, timeout=_PATIENCE)
+    nccl = device.type == "cuda" and dist.is_nccl_available()  # Windows has none
+    dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=_PATIENCE)
     level = log.level
     if not is_main_process():
         log.setLevel(logging.ERROR)
     try:
+        if device.type == "cuda":
+            _refuse_shared_gpus(device)
         yield
     finally:
         log.setLevel(level)
         dist.destroy_process_group()
+
+
+def _refuse_shared_gpus(device: torch.device) -> None:
+    gpus = all_gather((socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"), device.index))
+    if len(set(gpus)) < len(gpus):
+        raise InputError(
+            f"--device {device} would put several of torchrun's processes on one GPU. Give "
+            "--device cuda for a GPU each, and choose the GPUs with CUDA_VISIBLE_DEVICES."
+        )
 
 
 def all_gather(value: T) -> list[T]:

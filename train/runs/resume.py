@@ -1,10 +1,9 @@
 """Finding a run to go on with, and making sure that it is the same run."""
 
 import os
-import shlex
 from pathlib import Path
 
-from modekit.core.console import log
+from modekit.core.console import command_line, log
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath, write_json
 from modekit.core.run import Run, recent_runs
@@ -92,4 +91,4 @@ def resume_command(run: Run, data: StrPath, settings: Settings) -> str:
         words += ["--method", settings.method]
     if ":" in (settings.mechanism or ""):
         words += ["--set", f"mechanism={settings.mechanism}"]
-    return shlex.join(words)
+    return command_line(words)

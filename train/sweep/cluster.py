@@ -1,11 +1,13 @@
 """A sweep's runs on a Ray cluster. Ray schedules them, and restarts those whose worker dies."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from importlib.util import find_spec
 
+from modekit.core.console import log
 from modekit.core.errors import InputError
 from modekit.train.sweep.local import Report
 from modekit.train.sweep.tasks import Task
@@ -23,9 +25,12 @@ def run_on_ray(tasks: Sequence[Task], report: Report, address: str, cpus: int, g
     import ray
 
     with redirect_stdout(sys.stderr), _connected(address):  # Ray prints its news of dead workers
+        available = ray.cluster_resources().get("GPU", 0)
+        if available and not gpus:
+            log.warning("The runs take none of the cluster's %d GPUs. Add --gpus 1", available)
         # One call a worker: its folder, its log handler and its GPU memory end with the run.
         remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=1, max_retries=_RESTARTS)(
-            attempt
+            attempt if gpus else _attempt_without_gpus
         )
         pending = {remote.remote(task): task for task in tasks}
         try:
@@ -39,6 +44,12 @@ def run_on_ray(tasks: Sequence[Task], report: Report, address: str, cpus: int, g
         finally:
             for unfinished in pending:
                 ray.cancel(unfinished)
+
+
+def _attempt_without_gpus(task: Task) -> str | None:
+    """Ray shows a node's GPUs to a task that asked for none, so all would take the first."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Windows drops an empty variable
+    return attempt(task)
 
 
 @contextmanager
