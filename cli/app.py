@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from modekit.cli import bound, data, demo, deploy, doctor, sweeps, training
+from modekit.cli import bound, data, demo, deploy, doctor, serve, sweeps, training
 
 _FOR_TRAINING = ("torch", "torchvision", "timm", "safetensors", "onnx", "onnxscript")
 
@@ -24,6 +24,7 @@ for command in (
     deploy.export,
     deploy.predict,
     deploy.evaluate,
+    serve.serve,
     bound.bound,
     training.explore,
     sweeps.sweep,

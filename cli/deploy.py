@@ -38,13 +38,42 @@ def export(
     method: Annotated[
         str | None, Option(metavar="FILE.py:Class", help="Your own, if it changes the network.")
     ] = None,
+    unknown: Annotated[
+        bool, Option("--unknown", help="Add a rule that flags images of other classes.")
+    ] = False,
+    false_alarms: Annotated[
+        float | None, Option(help="The share of known images that it may flag. [default: 0.05]")
+    ] = None,
+    accuracy: Annotated[
+        float | None, Option(help="Store the confidence from which answers are this accurate.")
+    ] = None,
+    labelled: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="Images to choose it on. [default: the validation images]"),
+    ] = None,
+    min_confidence: Annotated[float | None, Option(help="Or store this confidence.")] = None,
+    triton: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Also add it to a Triton model repository.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Write a run as one verified ONNX file."""
     from modekit import export as exporting
+    from modekit.core.console import command_line
 
     result = exporting.export(
-        run, out=out, precision=precision, tolerance=tolerance, data=data, method=method
+        run,
+        out=out,
+        precision=precision,
+        tolerance=tolerance,
+        data=data,
+        method=method,
+        unknown=unknown,
+        false_alarms=false_alarms,
+        accuracy=accuracy,
+        labelled=labelled,
+        min_confidence=min_confidence,
+        triton=triton,
     )
     if json:
         return print_json(result)
@@ -59,6 +88,16 @@ def export(
         say(
             f"Accuracy: {percent(result.accuracy)}; the run's: {percent(result.reference_accuracy)}"
         )
+    if result.unknown_above is not None:
+        say(f"An image is unknown above a novelty of {result.unknown_above:.3f}")
+    if result.min_confidence is not None:
+        kept = (
+            f", which leaves {percent(result.kept)} of the labelled images" if result.kept else ""
+        )
+        say(f"An answer is uncertain below a confidence of {result.min_confidence:.3f}{kept}")
+    if result.triton:
+        say(f"For Triton: tritonserver --model-repository {command_line([result.triton.parent])}")
+    say(f"To serve it: modekit serve {command_line([result.path])}")
 
 
 def predict(
@@ -73,7 +112,9 @@ def predict(
     format: Annotated[Literal["csv", "jsonl"] | None, Option(help="[default: by --out]")] = None,
     top_k: Annotated[int, Option(help="Labels for each image.")] = 1,
     probabilities: Annotated[bool, Option("--probabilities", help="Of all classes.")] = False,
-    min_confidence: Annotated[float | None, Option(help="Mark those below as uncertain.")] = None,
+    min_confidence: Annotated[
+        float | None, Option(help="Mark those below as uncertain. [default: the file's]")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Keep the rows that --out has.")] = False,
     device: Device = "auto",
     batch_size: Annotated[int | None, Option(help="[default: 8 on a CPU, 64 on a GPU]")] = None,
@@ -122,6 +163,9 @@ def evaluate(
     mistakes: Annotated[
         Path | None, Option(metavar="FILE.csv", help="List the files that it got wrong.")
     ] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write a page that shows the mistakes.")
+    ] = None,
     layout: Layout = None,
     lists: Lists = None,
     columns: Columns = None,
@@ -146,21 +190,30 @@ def evaluate(
         folder,
         confusion=confusion,
         mistakes=mistakes,
+        report=report,
         layout=layout or "auto",
         lists=lists,
         columns=columns,
         encoding=encoding,
     )
     print_json(result) if json else _show(result)
+    if report and not json:
+        say(f"\nWrote {report}")
     _exit_if_any(result.failures)
 
 
 def _show(result: "Evaluation") -> None:
     say(f"Accuracy: {percent(result.accuracy)} on {result.images} images")
+    say(f"Its 95% interval: {_between(result.accuracy_interval)}")
     say(f"Balanced accuracy: {percent(result.balanced_accuracy)}")
     say(f"Calibration error: {percent(result.calibration_error)}\n")
+    _show_rules(result)
     if len(result.per_domain) > 1:
-        table(["domain", "accuracy"], [[n, percent(a)] for n, a in result.per_domain.items()])
+        intervals = result.per_domain_interval
+        table(
+            ["domain", "accuracy", "95% interval"],
+            [[n, percent(a), _between(intervals[n])] for n, a in result.per_domain.items()],
+        )
         say()
     table(
         ["class", "images", "precision", "recall"],
@@ -181,3 +234,20 @@ def _show(result: "Evaluation") -> None:
             [[m.path, m.label, m.predicted, percent(m.confidence)] for m in worst],
             left=3,
         )
+
+
+def _show_rules(result: "Evaluation") -> None:
+    if unknown := result.unknown:
+        say(f"Flagged as unknown: {percent(unknown.false_alarms)} of the model's own classes")
+        if unknown.images:
+            found = f"{percent(unknown.detected)} of {unknown.images} images"
+            say(f"Of the classes that it lacks: {found}, with an AUROC of {unknown.auroc:.3f}")
+    if accepted := result.accepted:
+        say(
+            f"Without a flag: {percent(accepted.share)} of all images, with an accuracy of "
+            f"{percent(accepted.accuracy)} ({_between(accepted.accuracy_interval)})\n"
+        )
+
+
+def _between(interval: tuple[float, float]) -> str:
+    return " to ".join(map(percent, interval))

@@ -6,7 +6,15 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from modekit.core.depth import PixelRange
 from modekit.core.errors import InputError, explain
@@ -14,6 +22,11 @@ from modekit.core.formats import CARD_FORMAT, check_format
 from modekit.core.images import Fit, Frame
 
 METADATA_KEY = "modekit"
+DIGITS = 6  # of a probability that is written out, and that a threshold is held against
+
+
+def _is_none(value: object) -> bool:
+    return value is None
 
 
 class _Record(BaseModel):
@@ -65,6 +78,18 @@ class Source(_Record):
     validation: Validation | None = None
 
 
+class UnknownRule(_Record):
+    """An image is unknown if the graph's second output, its novelty, is above the `threshold`.
+
+    That was set to flag `false_alarms` of the known images, on sources that were held out in
+    turn, or where there is only one, on its validation images.
+    """
+
+    threshold: FiniteFloat
+    false_alarms: float
+    set_on: Literal["held-out sources", "validation images"]
+
+
 class Card(_Record):
     """What a model takes, what it returns, and what it has seen."""
 
@@ -72,12 +97,15 @@ class Card(_Record):
     classes: tuple[str, ...]
     size: tuple[PositiveInt, PositiveInt]
     fit: Fit
-    pixel_range: PixelRange | None = Field(default=None, exclude_if=lambda given: given is None)
+    pixel_range: PixelRange | None = Field(default=None, exclude_if=_is_none)
     method: str
     backbone: str
     precision: str = "fp32"
     temperature: float = 1.0
     validation_accuracy: float | None = None
+    min_confidence: float | None = Field(default=None, ge=0, le=1, exclude_if=_is_none)
+    wanted_accuracy: float | None = Field(default=None, exclude_if=_is_none)
+    unknown: UnknownRule | None = Field(default=None, exclude_if=_is_none)
     sources: dict[str, Source] = {}
 
     @model_validator(mode="before")
@@ -96,6 +124,17 @@ class Card(_Record):
     @property
     def frame(self) -> Frame:
         return Frame(self.size, self.fit, self.pixel_range)
+
+    @property
+    def has_rules(self) -> bool:
+        return self.unknown is not None or self.min_confidence is not None
+
+    def with_rules(self, **rules: object) -> Self:
+        """A reader of format 1 would pass over them, and flag nothing."""
+        return self.model_copy(update={"format": max(2, self.format), **rules})
+
+    def is_uncertain(self, confidence: float) -> bool:
+        return round(confidence, DIGITS) < (self.min_confidence or 0)
 
     @classmethod
     def parse(cls, text: str, origin: object) -> "Card":

@@ -49,7 +49,7 @@ def deep_samples(image: Image.Image, file: IO[bytes] | None = None) -> Samples |
     return None
 
 
-def read_tiff(file: IO[bytes]) -> tuple[Samples, int]:
+def read_tiff(file: IO[bytes], max_pixels: float = math.inf) -> tuple[Samples, int]:
     """The first page of a TIFF that Pillow cannot give, and its EXIF orientation."""
     import tifffile
 
@@ -58,7 +58,7 @@ def read_tiff(file: IO[bytes]) -> tuple[Samples, int]:
         if not tiff.pages:
             raise EOFError("its directory of images is missing, so it may be cut off")
         page = tiff.pages.first
-        if page.imagewidth * page.imagelength > (Image.MAX_IMAGE_PIXELS or math.inf):
+        if page.imagewidth * page.imagelength > min(max_pixels, Image.MAX_IMAGE_PIXELS or math.inf):
             raise Image.DecompressionBombError
         colours = getattr(page.photometric, "name", "unknown")
         if (colours, page.samplesperpixel) not in (("MINISBLACK", 1), ("RGB", 3), ("RGB", 4)):

@@ -2,10 +2,10 @@
 
 import json
 import os
+import secrets
 import shutil
 import signal
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -45,13 +45,18 @@ def require_empty(folder: Path) -> None:
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
-    """A temporary folder, which `remove_partials` finds if its writer is killed."""
-    with (
-        _unwinding_on_sigterm(),
-        tempfile.TemporaryDirectory(dir=parent, prefix=_PARTIAL) as folder,
-        FileLock(Path(folder, _LOCK)),
-    ):
-        yield Path(folder)
+    """A temporary folder, which `remove_partials` finds if its writer is killed.
+
+    It is not private, as `tempfile`'s are: on Windows, a file moved out of those stays so.
+    """
+    folder = parent / f"{_PARTIAL}{secrets.token_hex(6)}"
+    with _unwinding_on_sigterm():
+        folder.mkdir()
+        try:
+            with FileLock(folder / _LOCK):
+                yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

@@ -50,6 +50,10 @@ class ImageError(InputError):
         self.path, self.cause = path, cause
 
 
+class ImageTooLarge(ImageError):
+    """An image has more pixels than the limit."""
+
+
 @dataclass(frozen=True)
 class Frame:
     """The size (height, width) that a model takes, and how an image reaches it.
@@ -66,27 +70,28 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def load_image(source: ImageSource, frame: Frame) -> Pixels:
+def load_image(source: ImageSource, frame: Frame, *, max_pixels: int = MAX_PIXELS) -> Pixels:
     """An image as a viewer shows it, fitted to the frame: uint8 RGB, `[height, width, 3]`.
 
     Args:
         source: A path, a file's bytes, a PIL image, or a uint8 array in grey, RGB or RGBA.
         frame: The size and the fit, such as a model's `card.frame`.
+        max_pixels: A file with more is refused before it is decoded.
 
     Raises:
         InputError: The image cannot be read. The message gives the cause.
     """
     if isinstance(source, np.ndarray):
         return _render(_from_array(source), frame)
-    name = _name_of(source)
+    name, most = _name_of(source), min(max_pixels, MAX_PIXELS)
     try:
         if isinstance(source, Image.Image):
             return _render(source.copy(), frame)
         with io.BytesIO(source) if isinstance(source, bytes) else open_bytes(name) as file:
-            return _decode(file if file.seekable() else io.BytesIO(file.read()), frame)
+            return _decode(file if file.seekable() else io.BytesIO(file.read()), frame, most)
     except Image.DecompressionBombError as error:
-        limit = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
-        raise ImageError(name, limit) from error
+        limit = f"larger than the limit of {most / 10**6:g} megapixels"
+        raise ImageTooLarge(name, limit) from error
     except MemoryError:
         raise ImageError(name, "too large for the memory that is left") from None
     except depth.UnsupportedImage as error:
@@ -120,25 +125,25 @@ def stored_range(path: str) -> depth.PixelRange | None:
     return None
 
 
-def _decode(file: IO[bytes], frame: Frame) -> Pixels:
+def _decode(file: IO[bytes], frame: Frame, max_pixels: int) -> Pixels:
     try:
-        return _decode_with_pillow(file, frame)
+        return _decode_with_pillow(file, frame, max_pixels)
     except _DAMAGE:
         file.seek(0)
         signature = file.read(4)
         if signature in depth.TIFF_SIGNATURES:
-            values, orientation = depth.read_tiff(file)
+            values, orientation = depth.read_tiff(file, max_pixels)
             image = Image.fromarray(depth.eight_bit(values, frame.pixel_range))
             image.getexif()[_ORIENTATION] = orientation
             return _render(image, frame)
         if signature.startswith(_JPEG_START) and (whole := _ended(signature + file.read())):
-            return _decode_with_pillow(whole, frame)
+            return _decode_with_pillow(whole, frame, max_pixels)
         raise
 
 
-def _decode_with_pillow(file: IO[bytes], frame: Frame) -> Pixels:
+def _decode_with_pillow(file: IO[bytes], frame: Frame, max_pixels: int) -> Pixels:
     with Image.open(file, formats=_formats()) as image:
-        if image.width * image.height > MAX_PIXELS:
+        if image.width * image.height > max_pixels:
             raise Image.DecompressionBombError
         # A large JPEG decodes several times faster at a fraction of its size.
         image.draft(None, (2 * max(frame.size),) * 2)

@@ -1,7 +1,8 @@
 """A model's answers on many images, beside what is known of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from modekit.core.console import Bar, log
 from modekit.core.data.dataset import DomainDataset
 from modekit.core.images import Pixels
 from modekit.core.loading import Failure, decode_batches
-from modekit.core.model import Model, Probabilities
+from modekit.core.model import Features, Model, Probabilities, outputs_of
 from modekit.core.scores import UNLABELLED, Floats, Integers
 
 
@@ -19,7 +20,8 @@ class Predictions:
     """One entry for each image that could be read. Labels count as the model's classes do.
 
     `rows` are the images' places in their data set. `probabilities` has no columns where they
-    were not kept.
+    were not kept. `novelty` and `features` are there if the model gives them, and the latter
+    were asked for.
     """
 
     rows: Integers
@@ -29,6 +31,8 @@ class Predictions:
     confidence: Floats
     probabilities: Probabilities
     failures: list[Failure] = field(default_factory=list)
+    novelty: Floats | None = None
+    features: Features | None = None
 
     @classmethod
     def of(
@@ -51,8 +55,20 @@ class Predictions:
         return len(self.rows)
 
     def __getitem__(self, which: Integers | NDArray[np.bool_]) -> "Predictions":
-        arrays = {name: value[which] for name, value in vars(self).items() if name != "failures"}
-        return Predictions(**arrays, failures=self.failures)
+        arrays: dict[str, Any] = {
+            name: value[which]
+            for name, value in vars(self).items()
+            if isinstance(value, np.ndarray)
+        }
+        return replace(self, **arrays)
+
+    def __add__(self, other: "Predictions") -> "Predictions":
+        arrays: dict[str, Any] = {
+            name: np.concatenate([value, getattr(other, name)])
+            for name, value in vars(self).items()
+            if isinstance(value, np.ndarray)
+        }
+        return replace(self, **arrays, failures=self.failures + other.failures)
 
     @property
     def labelled(self) -> "Predictions":
@@ -74,6 +90,7 @@ def predict_rows(
     title: str,
     *,
     keep_probabilities: bool = False,
+    keep_features: bool = False,
     inspect: Callable[[Pixels], object] | None = None,
 ) -> Predictions:
     """Decode and predict some of a data set's images. `inspect` is shown each decoded batch."""
@@ -82,9 +99,12 @@ def predict_rows(
     parts = []
     with Bar(title, len(rows)) as bar:
         for batch in decode_batches(map(dataset.path, rows), model.card.frame):
-            answers = model.probabilities(batch.images)
+            outputs = outputs_of(model, batch.images)
+            answers, features = outputs.probabilities, outputs.features if keep_features else None
             kept = answers if keep_probabilities else answers[:, :0].copy()
-            parts.append((answers.argmax(axis=1), answers.max(axis=1), kept))
+            parts.append(
+                (answers.argmax(axis=1), answers.max(axis=1), kept, outputs.novelty, features)
+            )
             if inspect:
                 inspect(batch.images)
             readable += batch.readable
@@ -93,6 +113,11 @@ def predict_rows(
     for failure in failures:
         log.warning("unreadable: %s: %s", failure.path, failure.message)
     rows = rows[readable]
-    predicted, confidence, probabilities = map(np.concatenate, zip(*parts, strict=True))
+    columns: list[Any] = [
+        None if column[0] is None else np.concatenate(column) for column in zip(*parts, strict=True)
+    ]
+    predicted, confidence, probabilities, novelty, features = columns
     labels, domains = dataset.labels_among(model.card.classes)[rows], dataset.domains[rows]
-    return Predictions(rows, labels, domains, predicted, confidence, probabilities, failures)
+    return Predictions(
+        rows, labels, domains, predicted, confidence, probabilities, failures, novelty, features
+    )

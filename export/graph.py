@@ -19,15 +19,19 @@ _MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph and the
 
 
 class _Deployed(nn.Module):
-    def __init__(self, model: TrainedModel) -> None:
+    def __init__(self, model: TrainedModel, novelty: nn.Module | None) -> None:
         super().__init__()
-        self.classifier = model.method.classifier
+        self.classifier, self.novelty = model.method.classifier, novelty
         self.temperature = nn.Buffer(torch.tensor(model.card.temperature))
 
-    def forward(self, image: Tensor) -> Tensor:
+    def forward(self, image: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         # The cast comes first: TensorRT takes uint8 only as the input of a cast.
         images = image.float().permute(0, 3, 1, 2).contiguous() / 255
-        return torch.softmax(self.classifier(images) / self.temperature, dim=1)
+        if self.novelty is None:
+            return torch.softmax(self.classifier(images) / self.temperature, dim=1)
+        features = self.classifier.features(images)
+        logits = self.classifier.logits(features)
+        return torch.softmax(logits / self.temperature, dim=1), self.novelty(features)
 
 
 @contextmanager
@@ -43,8 +47,8 @@ def quiet() -> Iterator[None]:
         logging.disable(before)
 
 
-def trace(model: TrainedModel) -> onnx.ModelProto:
-    deployed = _Deployed(model).eval()
+def trace(model: TrainedModel, novelty: nn.Module | None = None) -> onnx.ModelProto:
+    deployed = _Deployed(model, novelty).eval()
     if sum(tensor.nbytes for tensor in deployed.state_dict().values()) > _MOST_BYTES:
         raise InputError(f"{model.card.backbone} exceeds the 2 GB that one ONNX file can hold.")
     example = torch.zeros(2, *model.card.size, 3, dtype=torch.uint8)  # a batch of 1 is baked in
@@ -54,7 +58,7 @@ def trace(model: TrainedModel) -> onnx.ModelProto:
                 deployed,
                 (example,),
                 input_names=["image"],
-                output_names=["probabilities"],
+                output_names=["probabilities", "novelty"] if novelty else ["probabilities"],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 opset_version=_OPSET,
                 dynamo=True,

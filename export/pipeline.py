@@ -9,23 +9,28 @@ import onnx
 
 from modekit.core.card import METADATA_KEY, Card
 from modekit.core.console import log
-from modekit.core.errors import InputError, ModekitError, unknown
+from modekit.core.errors import InputError, ModekitError
+from modekit.core.errors import unknown as unknown_name
 from modekit.core.files import StrPath, check_output, remove_partials, replacing
 from modekit.core.predictions import Predictions
 from modekit.core.profile import with_validation
 from modekit.core.scores import Integers
+from modekit.export import threshold
 from modekit.export.float16 import refuse_overflow, to_float16
 from modekit.export.graph import trace
+from modekit.export.novelty import Novelty, fit_novelty
 from modekit.export.precision import to_int8
-from modekit.export.verify import compare, drawn_images
+from modekit.export.triton import place_in, write_model
+from modekit.export.verify import Comparison, compare, drawn_images
 from modekit.train.engine.method import Method
 from modekit.train.runs.images import RunImages
-from modekit.train.runs.load import load_run
+from modekit.train.runs.load import TrainedModel, load_run
 
 Precision = Literal["fp32", "fp16", "int8"]
 
+_FALSE_ALARMS = 0.05
 _FLOAT32_DIFFERENCE = 1e-3
-_VERIFIED_IMAGES = {"fp32": 256, "fp16": 2000, "int8": 2000}
+_COMPARED_IMAGES, _SCORED_IMAGES = 256, 2000
 _CALIBRATION_IMAGES = 256
 _MEASURED_IMAGES = 64
 _DRAWN_IMAGES = 16
@@ -36,7 +41,8 @@ class ExportResult:
     """The file beside the torch model, on `images` of the sources' validation images.
 
     `agreement` is the share with the same label. The accuracies are None where the run's images
-    were out of reach, and drawn ones stood in.
+    were out of reach, and drawn ones stood in. `kept` is the share of the labelled images that
+    reach a `min_confidence` which was chosen on them, and `triton` the model's folder there.
     """
 
     path: Path
@@ -47,6 +53,10 @@ class ExportResult:
     images: int
     accuracy: float | None
     reference_accuracy: float | None
+    unknown_above: float | None = None
+    min_confidence: float | None = None
+    kept: float | None = None
+    triton: Path | None = None
 
 
 def export(
@@ -57,6 +67,12 @@ def export(
     tolerance: float = 0.01,
     data: StrPath | None = None,
     method: str | type[Method] | None = None,
+    unknown: bool = False,
+    false_alarms: float | None = None,
+    accuracy: float | None = None,
+    labelled: StrPath | None = None,
+    min_confidence: float | None = None,
+    triton: StrPath | None = None,
 ) -> ExportResult:
     """Write a run, by default the newest, as an ONNX file. It gets its name once it is verified.
 
@@ -67,68 +83,62 @@ def export(
         tolerance: The validation accuracy that the file may lose, as a fraction.
         data: The new place of a data set that has moved.
         method: The user's own method, where it has changed the network.
+        unknown: Add the output `novelty`, and a threshold for images of other classes.
+        false_alarms: The share of held-out sources' images that this may flag. By default 0.05.
+        accuracy: Store the confidence from which the file reaches this accuracy.
+        labelled: The images to choose that on. By default the sources' validation images.
+        min_confidence: Or store this confidence.
+        triton: A model repository, to which the file is added under its own name.
 
     Returns:
         The file's path and size, and how closely it follows the torch model.
 
     Raises:
-        InputError: The run cannot be opened, or a lower precision lacks the run's images.
+        InputError: The run cannot be opened, its images are needed and gone, or `accuracy` is out
+            of reach.
         ModekitError: The file fails its verification. None is left behind.
     """
-    if precision not in get_args(Precision):
-        raise unknown("precision", precision, get_args(Precision))
-    if not 0 <= tolerance <= 1:
-        raise InputError(f"--tolerance is a fraction between 0 and 1, not {tolerance}.")
+    _check_request(precision, tolerance, unknown, false_alarms)
+    threshold.check_request(accuracy, min_confidence, labelled)
     model = load_run(run, device="cpu", method=method)
-    name = "model.onnx" if precision == "fp32" else f"model-{precision}.onnx"
-    path = model.run / name if out is None else Path(out)
-    if path.suffix.lower() != ".onnx":
-        raise InputError(f"--out {path}: the name must end in .onnx.")
-    check_output(path)
-    remove_partials(path.parent)
+    path = _destination(model, out, precision)
+    in_triton = None if triton is None else place_in(Path(triton), path)
+    site = None if labelled is None else threshold.index_labelled(labelled, model.card)
     images = RunImages(model.run, model.card.frame, data)
-    real = images.present or data is not None or precision != "fp32"
-    rows = _sample(images.validation, _VERIFIED_IMAGES[precision])
-    if real:
+    on_validation = accuracy is not None and site is None
+    if data is not None or precision != "fp32" or unknown or on_validation:
         images.required()
-    else:
-        log.warning("The run's images are gone, so drawn ones verify the file. See --data")
+    scored = precision != "fp32" or on_validation
+    rows = _sample(images.validation, _SCORED_IMAGES if scored else _COMPARED_IMAGES)
 
-    log.info("Tracing %s", model.card.backbone)
-    graph = trace(model)
-    if precision == "fp16":
-        measured = images.batches(_sample(images.training, _MEASURED_IMAGES))
-        graph = to_float16(graph, [*measured, drawn_images(model.card.frame, _DRAWN_IMAGES)])
-        refuse_overflow(graph, images.batches(rows[:_MEASURED_IMAGES]))
-    elif precision == "int8":
-        log.info("Calibrating on the sources' training images")
-        graph = to_int8(graph, images.batches(_sample(images.training, _CALIBRATION_IMAGES)))
-
-    card = model.card.model_copy(update={"precision": precision})
+    card, novelty, kept = model.card.model_copy(update={"precision": precision}), None, None
+    if unknown:
+        novelty, rule = fit_novelty(model, images, false_alarms or _FALSE_ALARMS)
+        card = card.with_rules(unknown=rule)
+    if min_confidence is not None:
+        card = card.with_rules(min_confidence=min_confidence)
+    graph = _graph(model, novelty, precision, images)
     with replacing(path) as partial:
         _save(graph, card, partial)
-        batches = images.batches(rows) if real else [drawn_images(card.frame, _DRAWN_IMAGES)]
-        found = compare(model, partial, batches, len(rows) if real else _DRAWN_IMAGES)
-        if precision == "fp32" and not found.difference <= _FLOAT32_DIFFERENCE:
-            raise ModekitError(
-                f"The ONNX graph of {card.backbone} differs from the torch model by "
-                f"{found.difference:.2g} in a probability. No file was written."
-            )
-        accuracy = reference = None
-        if real:
+        unverified, found = card, _verify(model, novelty, partial, images, rows, precision)
+        exported = reference = None
+        if images.present:
             labels, domains = images.labels[rows], images.domains[rows]
             exported = Predictions.of(found.exported, labels, domains)
-            accuracy = exported.accuracy
             reference = Predictions.of(found.reference, labels).accuracy
-            if reference - accuracy > tolerance + 1e-9:
-                raise ModekitError(
-                    f"In {precision} the accuracy falls from {reference:.1%} to {accuracy:.1%} on "
-                    f"{len(rows)} validation images, by more than --tolerance {tolerance:g}. "
-                    "No file was written. Take a higher precision, or raise the tolerance."
-                )
+            _check_accuracy(exported, reference, precision, tolerance)
             if precision != "fp32":
-                card = with_validation(card, exported)
-                _save(graph, card, partial)
+                card = _with_shifted_rule(with_validation(card, exported), found)
+        if accuracy is not None:
+            answers = threshold.unseen_answers(partial, site, model.run) if site else exported
+            assert answers is not None
+            card, kept = threshold.with_threshold(card, accuracy, answers)
+        if card is not unverified:
+            _save(graph, card, partial)
+    if on_validation:
+        log.warning("The threshold holds at the sources. For a new site, give --labelled images")
+    if in_triton:
+        write_model(in_triton, path, card)
     return ExportResult(
         path=path,
         bytes=path.stat().st_size,
@@ -136,9 +146,91 @@ def export(
         max_probability_difference=found.difference,
         agreement=found.agreement,
         images=len(found.exported),
-        accuracy=accuracy,
+        accuracy=exported.accuracy if exported else None,
         reference_accuracy=reference,
+        unknown_above=card.unknown.threshold if card.unknown else None,
+        min_confidence=card.min_confidence,
+        kept=kept,
+        triton=in_triton,
     )
+
+
+def _check_request(
+    precision: str, tolerance: float, unknown: bool, false_alarms: float | None
+) -> None:
+    if precision not in get_args(Precision):
+        raise unknown_name("precision", precision, get_args(Precision))
+    if not 0 <= tolerance <= 1:
+        raise InputError(f"--tolerance is a fraction between 0 and 1, not {tolerance}.")
+    if false_alarms is not None and not unknown:
+        raise InputError("--false-alarms is for --unknown.")
+    if false_alarms is not None and not 0 < false_alarms < 1:
+        raise InputError(f"--false-alarms is a fraction between 0 and 1, not {false_alarms}.")
+
+
+def _destination(model: TrainedModel, out: StrPath | None, precision: Precision) -> Path:
+    name = "model.onnx" if precision == "fp32" else f"model-{precision}.onnx"
+    path = model.run / name if out is None else Path(out)
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"--out {path}: the name must end in .onnx.")
+    check_output(path)
+    remove_partials(path.parent)
+    return path
+
+
+def _graph(
+    model: TrainedModel, novelty: Novelty | None, precision: Precision, images: RunImages
+) -> onnx.ModelProto:
+    log.info("Tracing %s", model.card.backbone)
+    graph = trace(model, novelty)
+    if precision == "fp16":
+        measured = images.batches(_sample(images.training, _MEASURED_IMAGES))
+        graph = to_float16(graph, [*measured, drawn_images(model.card.frame, _DRAWN_IMAGES)])
+        refuse_overflow(graph, images.batches(_sample(images.validation, _MEASURED_IMAGES)))
+    elif precision == "int8":
+        log.info("Calibrating on the sources' training images")
+        graph = to_int8(graph, images.batches(_sample(images.training, _CALIBRATION_IMAGES)))
+    return graph
+
+
+def _verify(
+    model: TrainedModel,
+    novelty: Novelty | None,
+    file: Path,
+    images: RunImages,
+    rows: Integers,
+    precision: Precision,
+) -> Comparison:
+    if images.present:
+        found = compare(model, novelty, file, images.batches(rows), len(rows))
+    else:
+        log.warning("The run's images are gone, so drawn ones verify the file. See --data")
+        drawn = drawn_images(model.card.frame, _DRAWN_IMAGES)
+        found = compare(model, novelty, file, [drawn], len(drawn))
+    difference = np.abs(found.novelty_shifts).max(initial=found.difference)
+    if precision == "fp32" and not difference <= _FLOAT32_DIFFERENCE:
+        raise ModekitError(
+            f"The ONNX graph of {model.card.backbone} differs from the torch model by "
+            f"{difference:.2g} in an output. No file was written."
+        )
+    return found
+
+
+def _check_accuracy(found: Predictions, reference: float, precision: str, tolerance: float) -> None:
+    if reference - found.accuracy > tolerance + 1e-9:
+        raise ModekitError(
+            f"In {precision} the accuracy falls from {reference:.1%} to {found.accuracy:.1%} on "
+            f"{len(found)} validation images, by more than --tolerance {tolerance:g}. "
+            "No file was written. Take a higher precision, or raise the tolerance."
+        )
+
+
+def _with_shifted_rule(card: Card, found: Comparison) -> Card:
+    """Rounding noise makes every image look a little more novel, so the threshold follows."""
+    if card.unknown is None:
+        return card
+    shifted = card.unknown.threshold + float(found.novelty_shifts.mean())
+    return card.with_rules(unknown=card.unknown.model_copy(update={"threshold": shifted}))
 
 
 def _sample(rows: Integers, count: int) -> Integers:

@@ -9,15 +9,21 @@ from PIL import Image
 
 from modekit.core.console import Bar
 from modekit.core.images import Frame, Pixels, load_image
-from modekit.core.model import Model, Probabilities
+from modekit.core.model import Probabilities
+from modekit.core.scores import Floats
+from modekit.export.novelty import Novelty
 from modekit.infer import Predictor
+from modekit.train.runs.load import TrainedModel
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """`novelty_shifts` are the file's scores less the model's, and empty without such an output."""
+
     reference: Probabilities
     exported: Probabilities
     difference_alone: float
+    novelty_shifts: Floats
 
     @property
     def difference(self) -> float:
@@ -28,18 +34,23 @@ class Comparison:
         return float((self.reference.argmax(axis=1) == self.exported.argmax(axis=1)).mean())
 
 
-def compare(model: Model, file: Path, batches: Iterable[Pixels], images: int) -> Comparison:
+def compare(
+    model: TrainedModel, novelty: Novelty | None, file: Path, batches: Iterable[Pixels], images: int
+) -> Comparison:
     """Both models on the same images. The file also sees some of them in batches of one."""
     predictor = Predictor(file, device="cpu")
-    reference, exported, alone = [], [], 0.0
+    reference, exported, shifts, alone = [], [], list[float](), 0.0
     with Bar("Verifying", images) as bar:
         for batch in batches:
-            reference.append(model.probabilities(batch))
-            exported.append(predictor.probabilities(batch))
+            expected, found = model.outputs(batch), predictor.outputs(batch)
+            reference.append(expected.probabilities)
+            exported.append(found.probabilities)
+            if novelty and expected.features is not None and found.novelty is not None:
+                shifts.extend(found.novelty - novelty.scores(expected.features))
             single = predictor.probabilities(batch[:1])
             alone = max(alone, float(np.abs(single - reference[-1][:1]).max()))
             bar.advance(len(batch))
-    return Comparison(np.concatenate(reference), np.concatenate(exported), alone)
+    return Comparison(np.concatenate(reference), np.concatenate(exported), alone, np.array(shifts))
 
 
 def drawn_images(frame: Frame, count: int) -> Pixels:

@@ -58,7 +58,7 @@ def predict(
         format: `csv` or `jsonl`. By default the name of `out` decides.
         top_k: The labels for each image.
         probabilities: Add those of all classes.
-        min_confidence: Mark the rows below it as uncertain.
+        min_confidence: Mark the rows below it as uncertain. By default the file's, if it has one.
         resume: Keep the rows that `out` has, and predict only the other paths.
         keep: Return the rows too. It is the default where there is no `out`.
         device: `auto`, `cpu`, `cuda` or `tensorrt`.
@@ -81,7 +81,7 @@ def predict(
     if resume and not isinstance(target, Path):
         raise InputError("--resume needs --out, the file to go on with.")
     predictor = Predictor(model, device=device, batch_size=batch_size, threads=1)
-    columns = Columns(predictor.card.classes, top_k, probabilities, min_confidence)
+    columns = Columns.of(predictor.card, top_k, probabilities, min_confidence)
     total = count_images(arguments)
 
     problems: list[Problem] = []

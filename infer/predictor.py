@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from modekit.core.card import METADATA_KEY, Card
@@ -13,7 +14,7 @@ from modekit.core.errors import InputError, ModekitError
 from modekit.core.files import StrPath
 from modekit.core.images import ImageSource, Pixels, load_image
 from modekit.core.loading import Failure, batched, cores, decode, map_ahead
-from modekit.core.model import Probabilities
+from modekit.core.model import Outputs, Probabilities
 from modekit.infer.runner import BoundRunner
 from modekit.infer.runtime import Device, open_session
 
@@ -23,12 +24,19 @@ _MOST_WORKERS = 64
 
 @dataclass(frozen=True)
 class Prediction:
-    """`probabilities` follows the card's classes. `path` is None for an image in memory."""
+    """`probabilities` follows the card's classes. `path` is None for an image in memory.
+
+    `uncertain` is None unless the file holds a threshold, and `novelty` and `unknown` are None
+    unless it was exported with `--unknown`.
+    """
 
     path: str | None
     label: str
     confidence: float
     probabilities: Probabilities
+    uncertain: bool | None = None
+    novelty: float | None = None
+    unknown: bool | None = None
 
 
 class Predictor:
@@ -67,64 +75,85 @@ class Predictor:
         self.card = Card.parse(metadata[METADATA_KEY], model)
         self._shape = (*self.card.size, 3)
         shapes = [end.shape[1:] for end in self._session.get_inputs() + self._session.get_outputs()]
-        if shapes != [list(self._shape), [len(self.card.classes)]]:
+        self._widths = [len(self.card.classes), *([1] if self.card.unknown else [])]
+        if shapes != [list(self._shape), *([width] for width in self._widths)]:
             raise InputError(f"The model card of {model} does not fit its graph. Export it again.")
-        self._batch_size = batch_size or (_CPU_BATCH if self.device == "cpu" else _GPU_BATCH)
+        self.batch_size = batch_size or (_CPU_BATCH if self.device == "cpu" else _GPU_BATCH)
+        self.threads = threads or cores()
         self._bound = None
         if self.device != "cpu":
-            self._bound = BoundRunner(self._session, (self._batch_size, *self._shape), "cuda")
+            self._bound = BoundRunner(self._session, (self.batch_size, *self._shape), "cuda")
 
     def probabilities(self, images: Pixels) -> Probabilities:
         """`[n, classes]` for uint8 RGB images `[n, height, width, 3]` of the card's size."""
+        return self.outputs(images).probabilities
+
+    def outputs(self, images: Pixels) -> Outputs:
+        """The same, and the novelty where the file has it."""
         if images.dtype != np.uint8 or images.shape[1:] != self._shape:
             raise InputError(
                 f"Expected uint8 [n, {', '.join(map(str, self._shape))}], and got {images.dtype} "
                 f"{list(images.shape)}. Predictor.predict takes images of any size."
             )
-        result = np.empty((len(images), len(self.card.classes)), np.float32)
-        for start in range(0, len(images), self._batch_size):
-            part = slice(start, start + self._batch_size)
-            result[part] = self._run(images[part])
-        if not np.isfinite(result).all():
+        results = [np.empty((len(images), width), np.float32) for width in self._widths]
+        for start in range(0, len(images), self.batch_size):
+            part = slice(start, start + self.batch_size)
+            for result, values in zip(results, self._run(images[part]), strict=True):
+                result[part] = values
+        if not all(np.isfinite(result).all() for result in results):
             raise ModekitError(
                 f"The {self.card.precision} model returned NaN on {self.device}. "
                 "Export it again with --precision fp32."
             )
-        return result
+        return Outputs(results[0], novelty=results[1][:, 0] if self.card.unknown else None)
 
     def predict(self, images: ImageSource | Iterable[ImageSource]) -> list[Prediction]:
-        """A prediction for each path, PIL image or uint8 array. An unreadable one raises."""
+        """A prediction for each path, file's bytes, PIL image or uint8 array. A bad one raises."""
         single = isinstance(images, str | bytes | os.PathLike | Image.Image) or (
             isinstance(images, np.ndarray) and images.ndim < 4
         )
         sources: Iterable[ImageSource] = [images] if single else images  # type: ignore[list-item,assignment]
         predictions = []
-        for batch in batched(sources, self._batch_size):
+        for batch in batched(sources, self.batch_size):
             pixels = np.stack([load_image(source, self.card.frame) for source in batch])
-            for source, row in zip(batch, self.probabilities(pixels), strict=True):
+            for source, found in zip(batch, self.predict_pixels(pixels), strict=True):
                 path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-                predictions.append(self._prediction(path, row))
+                predictions.append(replace(found, path=path))
         return predictions
+
+    def predict_pixels(self, images: Pixels) -> list[Prediction]:
+        """The same for images that are of the card's size already."""
+        outputs = self.outputs(images)
+        novelties = [None] * len(images) if outputs.novelty is None else outputs.novelty.tolist()
+        return list(map(self._prediction, outputs.probabilities, novelties))
 
     def stream(self, paths: Iterable[StrPath]) -> Iterator[Prediction | Failure]:
         """An outcome for each file, in order. Decoding overlaps with inference."""
-        batches = batched((os.fspath(path) for path in paths), self._batch_size)
+        batches = batched((os.fspath(path) for path in paths), self.batch_size)
         for outcomes in map_ahead(self._outcomes, batches, min(cores(), _MOST_WORKERS)):
             yield from outcomes
 
     def _outcomes(self, paths: list[str]) -> list[Prediction | Failure]:
         batch = decode(paths, self.card.frame)
-        rows = iter(self.probabilities(batch.images))
+        found = iter(self.predict_pixels(batch.images))
         return [
-            batch.failures.get(position) or self._prediction(path, next(rows))
+            batch.failures.get(position) or replace(next(found), path=path)
             for position, path in enumerate(paths)
         ]
 
-    def _run(self, images: Pixels) -> Probabilities:
-        if self._bound:
-            return self._bound(images)[0]
-        return np.asarray(self._session.run(None, {"image": images})[0])
+    def _run(self, images: Pixels) -> list[NDArray[np.float32]]:
+        return self._bound(images) if self._bound else self._session.run(None, {"image": images})
 
-    def _prediction(self, path: str | None, row: Probabilities) -> Prediction:
-        best = int(row.argmax())
-        return Prediction(path, self.card.classes[best], float(row[best]), row)
+    def _prediction(self, row: Probabilities, novelty: float | None) -> Prediction:
+        card, confidence = self.card, float(row.max())
+        return Prediction(
+            path=None,
+            label=card.classes[row.argmax()],
+            confidence=confidence,
+            probabilities=row,
+            uncertain=None if card.min_confidence is None else card.is_uncertain(confidence),
+            novelty=novelty,
+            unknown=None
+            if novelty is None or not card.unknown
+            else novelty > card.unknown.threshold,
+        )

@@ -5,17 +5,16 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from modekit.core.card import DIGITS, Card
 from modekit.core.spreadsheet import csv_line, uncell
 from modekit.infer.predictor import Prediction
 
 Format = Literal["csv", "jsonl"]
 Row = dict[str, Any]
-
-_DIGITS = 6
 
 
 @dataclass(frozen=True)
@@ -26,14 +25,26 @@ class Columns:
     top_k: int
     probabilities: bool
     min_confidence: float | None
+    unknown: bool = False
+
+    @classmethod
+    def of(cls, card: Card, top_k: int, probabilities: bool, min_confidence: float | None) -> Self:
+        """A `min_confidence` that is given takes the place of the file's."""
+        threshold = card.min_confidence if min_confidence is None else min_confidence
+        return cls(card.classes, top_k, probabilities, threshold, card.unknown is not None)
 
     def row(self, prediction: Prediction) -> Row:
-        confidence = round(prediction.confidence, _DIGITS)
+        confidence = round(prediction.confidence, DIGITS)
         row: Row = {"path": prediction.path, "label": prediction.label, "confidence": confidence}
         if self.min_confidence is not None:
             row["uncertain"] = confidence < self.min_confidence
+        if self.unknown:
+            row |= {
+                "unknown": prediction.unknown,
+                "novelty": round(prediction.novelty or 0, DIGITS),
+            }
         if self.top_k > 1 or self.probabilities:
-            values = prediction.probabilities.astype(float).round(_DIGITS).tolist()
+            values = prediction.probabilities.astype(float).round(DIGITS).tolist()
             order = np.argsort(-prediction.probabilities, kind="stable")[: self.top_k]
             if self.top_k > 1:
                 row["top"] = [{"label": self.classes[i], "confidence": values[i]} for i in order]

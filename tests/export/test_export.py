@@ -77,7 +77,7 @@ def scrambled(graph, *_):
 def test_a_file_that_loses_accuracy_or_disagrees_is_refused(
     good_run, onnx_file, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(pipeline, "trace", lambda _: scrambled(onnx.load(onnx_file)))
+    monkeypatch.setattr(pipeline, "trace", lambda *_: scrambled(onnx.load(onnx_file)))
     with pytest.raises(ModekitError, match="accuracy falls from.*--tolerance 0.01"):
         export(good_run.run, out="m.onnx", precision="int8")
     assert not list(tmp_path.iterdir())

@@ -32,7 +32,7 @@ def test_standard_input_without_torch(process, onnx_file, few_shapes):
     running = process("predict", onnx_file, "-", "--format", "jsonl", torch=False)
     out, err = running.communicate("\r\n".join([*paths, "", ""]))
     assert [json.loads(line)["path"] for line in out.splitlines()] == paths
-    assert running.returncode == 0 and "Running on" in err
+    assert running.returncode == 0 and "no NVIDIA" not in err
 
 
 def test_columns(cli, onnx_file, few_shapes):

@@ -42,7 +42,7 @@ def test_threads_may_share_it(predictor, paths):
     ("change", "cause"),
     [
         (None, "has no modekit model card"),
-        ({"format": 2, "classes": None}, "has format 2.*newer modekit"),
+        ({"format": 99, "classes": None}, "has format 99.*newer modekit"),
         ({"size": None}, "is damaged: size"),
         ({"classes": ["a"]}, "does not fit its graph"),
     ],

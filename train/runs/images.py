@@ -72,17 +72,17 @@ class RunImages:
         self.data = Path(run.manifest()["data"] if data is None else data)
         self.labels, self.domains = np.array(record["labels"]), np.array(record["domains"])
         root = self.data.parent if self.data.is_file() else self.data
-        self._paths = [image_path(root, file) for file in record["files"]]
+        self.paths = [image_path(root, file) for file in record["files"]]
         self._frame, self._digests, self._warned = frame, record["digests"], False
-        self.rows = np.flatnonzero([Path(path).is_file() for path in self._paths])
+        self.rows = np.flatnonzero([Path(path).is_file() for path in self.paths])
         self.validation = np.intersect1d(self.rows, record["validation"])
         self.training = np.setdiff1d(self.rows, self.validation)
-        if self.present and (gone := len(self._paths) - len(self.rows)):
-            log.warning("%d of the run's %d images are gone", gone, len(self._paths))
+        if self.present and (gone := len(self.paths) - len(self.rows)):
+            log.warning("%d of the run's %d images are gone", gone, len(self.paths))
 
     def inputs(self) -> list[StrPath]:
         """All that no output may replace."""
-        return [self.data, *self._paths]
+        return [self.data, *self.paths]
 
     @property
     def present(self) -> bool:
@@ -91,14 +91,14 @@ class RunImages:
     def required(self) -> Self:
         if not self.present:
             raise InputError(
-                f"This needs the run's images, such as {self._paths[0]}, and they are not there. "
+                f"This needs the run's images, such as {self.paths[0]}, and they are not there. "
                 "Name the data set's new place with --data."
             )
         return self
 
     def batches(self, rows: Integers) -> Iterator[Pixels]:
         expected = (int(self._digests[row], 16) for row in rows)
-        for batch in decode_batches((self._paths[row] for row in rows), self._frame):
+        for batch in decode_batches((self.paths[row] for row in rows), self._frame):
             if failure := next(iter(batch.failures.values()), None):
                 raise ImageError(failure.path, f"{failure.message}. Restore it, or delete it.")
             for path, image in zip(batch.paths, batch.images, strict=True):

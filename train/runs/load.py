@@ -15,7 +15,7 @@ from modekit.core.console import log
 from modekit.core.errors import InputError, explain
 from modekit.core.files import StrPath
 from modekit.core.images import Pixels
-from modekit.core.model import Probabilities
+from modekit.core.model import Features, Outputs, Probabilities, TrainingSample, unit_rows
 from modekit.core.run import Run, open_run
 from modekit.train.config.plugins import short_name
 from modekit.train.config.settings import Settings
@@ -27,6 +27,8 @@ from modekit.train.methods.registry import METHODS, build_method, find_method
 from modekit.train.models.classifier import Classifier
 from modekit.train.models.weights import reading_weights
 from modekit.train.runs.description import Description, StoredMethod, bare_classifier, explorer_of
+from modekit.train.runs.features import balanced_sample, features_of
+from modekit.train.runs.images import RunImages
 from modekit.train.runs.migrate import describe_format_1
 from modekit.train.styles.explorer import Explorer
 from modekit.train.styles.mechanism import StyleMechanism
@@ -68,6 +70,28 @@ class TrainedModel:
         if not len(images):
             return np.empty((0, len(self.card.classes)), np.float32)
         return self.logits(self.tensor(images)).softmax(dim=1).cpu().numpy()
+
+    @torch.no_grad()
+    def features(self, images: Pixels) -> Features:
+        some = images if len(images) else np.zeros((1, *images.shape[1:]), np.uint8)
+        return self.method.classifier.features(self.tensor(some))[: len(images)].cpu().numpy()
+
+    @torch.no_grad()
+    def outputs(self, images: Pixels) -> Outputs:
+        classifier = self.method.classifier
+        if type(classifier).forward is not Classifier.forward or "forward" in vars(classifier):
+            return Outputs(self.probabilities(images), self.features(images))  # a user's own
+        features = self.features(images)
+        logits = classifier.logits(torch.from_numpy(features).to(self.device))
+        return Outputs((logits / self.card.temperature).softmax(dim=1).cpu().numpy(), features)
+
+    def training_sample(self, count: int) -> TrainingSample | None:
+        images = RunImages(self.run, self.card.frame)
+        if not images.present:
+            return None
+        rows = balanced_sample(images, images.training, count)
+        features = unit_rows(features_of(self.features, images, rows))
+        return TrainingSample([images.paths[row] for row in rows], images.labels[rows], features)
 
     def explorer(self) -> Explorer | None:
         """The run's search, if its method has one.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass, fields, replace
+from dataclasses import astuple, fields, replace
 from itertools import chain
 from pathlib import Path
 
@@ -13,10 +13,14 @@ from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset, Split
 from modekit.core.data.index import Layout, index_dataset
 from modekit.core.errors import InputError, listing
+from modekit.core.evaluation import rules
+from modekit.core.evaluation.labels import suspect_labels
+from modekit.core.evaluation.page import write_report
+from modekit.core.evaluation.results import Evaluation, Mistake
 from modekit.core.files import StrPath, write_text
 from modekit.core.images import Pixels
-from modekit.core.loading import Failure, digest
-from modekit.core.model import Model
+from modekit.core.loading import digest
+from modekit.core.model import Inspectable, Model
 from modekit.core.outputs import protect_inputs
 from modekit.core.pictures import check_picture, protect_dataset, save_confusion
 from modekit.core.predictions import Predictions, predict_rows
@@ -25,40 +29,13 @@ from modekit.core.scores import UNLABELLED
 from modekit.core.spreadsheet import csv_line
 
 
-@dataclass(frozen=True)
-class Mistake:
-    path: str
-    label: str
-    predicted: str
-    confidence: float
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """Images of `unknown_classes`, which the model lacks, and `failures` enter no score.
-
-    `trained_on` counts the scored images that are among a run's own. An ONNX file cannot tell.
-    """
-
-    accuracy: float
-    images: int
-    balanced_accuracy: float
-    calibration_error: float
-    per_class: dict[str, scores.ClassScore]
-    per_domain: dict[str, float]
-    coverage: list[scores.Coverage]
-    mistakes: list[Mistake]
-    unknown_classes: dict[str, int]
-    failures: list[Failure]
-    trained_on: int | None = None
-
-
 def evaluate(
     model: Model,
     folder: StrPath,
     *,
     confusion: StrPath | None = None,
     mistakes: StrPath | None = None,
+    report: StrPath | None = None,
     layout: Layout = "auto",
     lists: str | None = None,
     columns: str | Mapping[str, str] | None = None,
@@ -71,6 +48,7 @@ def evaluate(
         folder: Labelled images, or a CSV table. Classes are matched to the model's by name.
         confusion: A picture of the confusion matrix to draw.
         mistakes: A CSV file to write, with the images that the model got wrong.
+        report: An HTML page to write, with the scores and a gallery of the mistakes.
         layout, lists, columns, encoding: How to read the data, as for `check`.
 
     Returns:
@@ -79,10 +57,7 @@ def evaluate(
     Raises:
         InputError: The data has none of the model's classes, or no image can be read.
     """
-    if confusion is not None:
-        check_picture(Path(confusion))
-        if mistakes is not None and Path(mistakes).resolve() == Path(confusion).resolve():
-            raise InputError(f"--confusion and --mistakes both name {mistakes}. Change one.")
+    _check_outputs(confusion, mistakes, report)
     dataset = index_dataset(
         folder,
         layout=layout,
@@ -92,15 +67,22 @@ def evaluate(
         model_classes=model.card.classes,
     )
     protect_dataset(confusion, dataset)
-    protect_inputs(mistakes, chain([getattr(model, "path", folder)], dataset.inputs()))
+    for output in (mistakes, report):
+        protect_inputs(output, chain([getattr(model, "path", folder)], dataset.inputs()))
     log.info("Layout: %s", dataset.layout)
     for problem in dataset.problems:
         log.warning("%s: %s: %s", problem.kind, problem.path, problem.message)
     dataset = images_to_score(dataset)
     seen, digests = _source_digests(model), list[int]()
     collect = (lambda images: digests.extend(map(digest, images))) if seen else None
-    predictions = predict_labelled(model, dataset, collect)
+    inspected = report is not None and isinstance(model, Inspectable)
+    predictions = predict_labelled(model, dataset, collect, inspected)
     result = _summarise(predictions, dataset, model.card.classes)
+    if model.card.has_rules:
+        result = _with_rules(result, model, dataset, predictions)
+    if inspected:
+        suspects = suspect_labels(predictions, dataset, model.card.classes)
+        result = replace(result, suspect_labels=suspects)
     if seen:
         result = replace(result, trained_on=sum(found in seen for found in digests))
     if result.trained_on:
@@ -114,7 +96,36 @@ def evaluate(
     if mistakes is not None:
         rows = [[field.name for field in fields(Mistake)], *map(astuple, result.mistakes)]
         write_text(Path(mistakes), "".join(map(csv_line, rows)))
+    if report is not None:
+        write_report(Path(report), result, predictions, model, Path(folder))
     return result
+
+
+def _check_outputs(
+    confusion: StrPath | None, mistakes: StrPath | None, report: StrPath | None
+) -> None:
+    if confusion is not None:
+        check_picture(Path(confusion))
+    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--report {report}: the name must end in .html.")
+    for flag, other in (("--confusion", confusion), ("--report", report)):
+        if mistakes and other and Path(mistakes).resolve() == Path(other).resolve():
+            raise InputError(f"{flag} and --mistakes both name {mistakes}. Change one.")
+
+
+def _with_rules(
+    result: Evaluation, model: Model, dataset: DomainDataset, known: Predictions
+) -> Evaluation:
+    """The rules are measured on the images of the classes that the model lacks, too."""
+    rows, found = np.flatnonzero(dataset.labels_among(model.card.classes) == UNLABELLED), known
+    if len(rows):
+        found = known + predict_rows(model, dataset, rows, "Scoring the other classes")
+    return replace(
+        result,
+        unknown=rules.unknown_scores(model.card, found),
+        accepted=rules.accepted_scores(model.card, found),
+        failures=found.failures,
+    )
 
 
 def _source_digests(model: Model) -> set[int]:
@@ -132,7 +143,10 @@ def images_to_score(whole: DomainDataset) -> DomainDataset:
 
 
 def predict_labelled(
-    model: Model, dataset: DomainDataset, inspect: Callable[[Pixels], object] | None = None
+    model: Model,
+    dataset: DomainDataset,
+    inspect: Callable[[Pixels], object] | None = None,
+    with_features: bool = False,
 ) -> Predictions:
     """The answers for the images of the model's own classes, of which there must be some."""
     classes = model.card.classes
@@ -143,8 +157,18 @@ def predict_labelled(
             f"It has: {listing(dataset.classes)}. Name the class folders as in training."
         )
     if unknown := _unknown_classes(dataset, classes):
-        log.warning("Left out, as the model lacks their class: %s", listing(unknown))
-    predictions = predict_rows(model, dataset, rows, "Scoring", inspect=inspect)
+        log.warning(
+            "Left out of the accuracy, as the model lacks their class: %s", listing(unknown)
+        )
+    predictions = predict_rows(
+        model,
+        dataset,
+        rows,
+        "Scoring",
+        inspect=inspect,
+        keep_probabilities=with_features,
+        keep_features=with_features,
+    )
     if not predictions:
         first = predictions.failures[0]
         raise InputError(f"No image could be read. {first.path}: {first.message}.")
@@ -158,7 +182,8 @@ def _unknown_classes(dataset: DomainDataset, classes: Sequence[str]) -> dict[str
 
 def _summarise(found: Predictions, dataset: DomainDataset, classes: Sequence[str]) -> Evaluation:
     correct, wrong = found.correct, found[~found.correct]
-    domain_names = [dataset.domain_names[domain] for domain in np.unique(found.domains)]
+    domains, sizes = np.unique(found.domains, return_counts=True)
+    domain_names = [dataset.domain_names[domain] for domain in domains]
     by_class = scores.class_scores(found.predicted, found.labels, len(classes))
     by_domain = scores.group_accuracies(correct, found.domains).tolist()
     mistakes = [
@@ -177,5 +202,10 @@ def _summarise(found: Predictions, dataset: DomainDataset, classes: Sequence[str
         coverage=scores.coverage(found.confidence, correct),
         mistakes=sorted(mistakes, key=lambda mistake: -mistake.confidence),
         unknown_classes=_unknown_classes(dataset, classes),
+        accuracy_interval=scores.clopper_pearson(int(correct.sum()), len(found)),
+        per_domain_interval={
+            name: scores.clopper_pearson(round(accuracy * images), images)
+            for name, accuracy, images in zip(domain_names, by_domain, sizes.tolist(), strict=True)
+        },
         failures=found.failures,
     )

@@ -1,0 +1,43 @@
+"""`modekit serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from modekit.cli.deploy import Device
+
+
+def serve(
+    model: Annotated[Path, Argument(metavar="MODEL.onnx")],
+    host: Annotated[str, Option(help="0.0.0.0 opens it to other machines.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="With 0, any free one.")] = 8000,
+    name: Annotated[str | None, Option(help="Its name under /v2. [default: the file's]")] = None,
+    max_megabytes: Annotated[float, Option(help="Of a request's body.")] = 32,
+    max_megapixels: Annotated[float, Option(help="Of an image.")] = 64,
+    max_queue: Annotated[int, Option(help="Images under way, over all requests.")] = 256,
+    timeout: Annotated[float, Option(help="Seconds in which a body must arrive.")] = 30,
+    device: Device = "auto",
+    batch_size: Annotated[int | None, Option(help="[default: 8 on a CPU, 64 on a GPU]")] = None,
+    threads: Annotated[int, Option(help="Cores for a batch. More answer one image sooner.")] = 1,
+) -> None:
+    """Answer HTTP requests with an ONNX file.
+
+    Where MODEKIT_TOKEN is set, clients must send it as a bearer token.
+    """
+    from modekit.infer import server
+
+    def ready(url: str) -> None:
+        print(f"Serving on {url}\nTry: curl -F file=@photo.jpg {url}/predict", flush=True)
+
+    server.serve(
+        model,
+        host=host,
+        port=port,
+        name=name,
+        limits=server.Limits(max_megabytes, max_megapixels, max_queue, timeout),
+        device=device,
+        batch_size=batch_size,
+        threads=threads,
+        on_ready=ready,
+    )

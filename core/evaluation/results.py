@@ -1,0 +1,80 @@
+"""What `evaluate` returns. Intervals are Clopper and Pearson's, at 95%."""
+
+from dataclasses import dataclass, field
+
+from modekit.core.loading import Failure
+from modekit.core.scores import ClassScore, Coverage
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Mistake:
+    path: str
+    label: str
+    predicted: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class SuspectLabel:
+    """`plausibility` is the probability that the given label has, from 0 to 1."""
+
+    path: str
+    label: str
+    suggested: str
+    plausibility: float
+
+
+@dataclass(frozen=True)
+class UnknownScores:
+    """How a file's rule does. `images` are those of classes that the model lacks.
+
+    `detected` is the share of them that it flags, and `false_alarms` that of all the others.
+    """
+
+    images: int
+    auroc: float | None
+    detected: float | None
+    false_alarms: float
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """The images that a file flags neither as uncertain nor as unknown, and their `share` of all.
+
+    In `accuracy`, an image of a class that the model lacks is a mistake. `known_accuracy` leaves
+    those out.
+    """
+
+    images: int
+    share: float
+    accuracy: float | None
+    accuracy_interval: Interval
+    known_accuracy: float | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`failures` enter no score, and images of `unknown_classes` only `unknown` and `accepted`.
+
+    `trained_on` counts the scored images that are among a run's own. An ONNX file cannot tell.
+    `suspect_labels` come with a run's report, the least plausible first.
+    """
+
+    accuracy: float
+    images: int
+    balanced_accuracy: float
+    calibration_error: float
+    per_class: dict[str, ClassScore]
+    per_domain: dict[str, float]
+    coverage: list[Coverage]
+    mistakes: list[Mistake]
+    unknown_classes: dict[str, int]
+    failures: list[Failure]
+    trained_on: int | None = None
+    accuracy_interval: Interval = (0, 1)
+    per_domain_interval: dict[str, Interval] = field(default_factory=dict)
+    unknown: UnknownScores | None = None
+    accepted: Accepted | None = None
+    suspect_labels: list[SuspectLabel] | None = None

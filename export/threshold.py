@@ -1,0 +1,59 @@
+"""The confidence below which a file calls its answer uncertain."""
+
+from pathlib import Path
+
+import numpy as np
+
+from modekit.core.card import Card
+from modekit.core.console import log
+from modekit.core.data.dataset import DomainDataset
+from modekit.core.data.index import index_dataset
+from modekit.core.errors import InputError
+from modekit.core.evaluation import predict_labelled
+from modekit.core.evaluation.rules import threshold_for
+from modekit.core.files import StrPath
+from modekit.core.loading import digest
+from modekit.core.predictions import Predictions
+from modekit.core.run import Run
+from modekit.infer import Predictor
+from modekit.train.runs.images import training_digests
+
+
+def check_request(accuracy: float | None, min_confidence: float | None, labelled: object) -> None:
+    if accuracy is not None and not 0 < accuracy < 1:
+        raise InputError(f"--accuracy is a fraction between 0 and 1, such as 0.95, not {accuracy}.")
+    if min_confidence is not None and not 0 <= min_confidence <= 1:
+        raise InputError(f"--min-confidence must lie between 0 and 1, not {min_confidence}.")
+    if accuracy is not None and min_confidence is not None:
+        raise InputError("--accuracy chooses the threshold, so leave out --min-confidence.")
+    if labelled is not None and accuracy is None:
+        raise InputError("--labelled needs --accuracy, the accuracy to choose a threshold for.")
+
+
+def index_labelled(folder: StrPath, card: Card) -> DomainDataset:
+    dataset = index_dataset(folder, model_classes=card.classes)
+    for problem in dataset.problems:
+        log.warning("%s: %s: %s", problem.kind, problem.path, problem.message)
+    return dataset
+
+
+def unseen_answers(file: Path, dataset: DomainDataset, run: Run) -> Predictions:
+    """The file's answers on labelled images, without those that it was trained on."""
+    trained, fresh = training_digests(run), list[bool]()
+    found = predict_labelled(
+        Predictor(file, device="cpu"),
+        dataset,
+        lambda images: fresh.extend(digest(image) not in trained for image in images),
+    )
+    if not any(fresh):
+        raise InputError(f"All of {dataset.root} was trained on. Give --labelled other images.")
+    if not all(fresh):
+        log.warning("Leaving out %d labelled images that were trained on", fresh.count(False))
+    return found[np.array(fresh)]
+
+
+def with_threshold(card: Card, accuracy: float, found: Predictions) -> tuple[Card, float]:
+    """The card with a threshold for that accuracy, and the share of the images that reach it."""
+    threshold = threshold_for(accuracy, found)
+    changed = card.with_rules(min_confidence=threshold, wanted_accuracy=accuracy)
+    return changed, float((found.confidence >= threshold).mean())

@@ -1,0 +1,106 @@
+"""Listening on a port until a signal comes."""
+
+import ipaddress
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from modekit.core.console import log
+from modekit.core.errors import InputError
+from modekit.core.files import StrPath
+from modekit.infer.predictor import Predictor
+from modekit.infer.runtime import Device
+from modekit.infer.server.app import create_app
+from modekit.infer.server.limits import Limits
+
+_TOKEN = "MODEKIT_TOKEN"
+
+
+def serve(
+    model: StrPath,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    name: str | None = None,
+    limits: Limits | None = None,
+    device: Device = "auto",
+    batch_size: int | None = None,
+    threads: int = 1,
+    on_ready: Callable[[str], object] | None = None,
+) -> None:
+    """Answer requests until SIGTERM or Ctrl-C, then finish those under way and return.
+
+    Where the environment has `MODEKIT_TOKEN`, clients must send it.
+
+    Args:
+        model: An ONNX file that `export` wrote.
+        host: The address to listen on. `0.0.0.0` is every IPv4 address of this machine.
+        port: With 0, any free one.
+        name: The model's name in the Open Inference Protocol. By default its file's.
+        limits: What the server refuses.
+        device: `auto`, `cpu`, `cuda` or `tensorrt`.
+        batch_size: The most images that run together: by default 8 on a CPU, and 64 on a GPU.
+        threads: The cores for one batch on a CPU. More answer a lone image sooner.
+        on_ready: Is given the server's URL once it listens.
+
+    Raises:
+        InputError: The model cannot be opened, the address cannot be used, or the token is empty.
+    """
+    token, limits = _token(), limits or Limits()
+    predictor = Predictor(model, device=device, batch_size=batch_size, threads=threads)
+    config = uvicorn.Config(
+        create_app(predictor, name=name, token=token, limits=limits),
+        ws="none",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        timeout_keep_alive=75,  # longer than a load balancer keeps an idle connection
+        timeout_graceful_shutdown=round(limits.timeout) + 60,
+    )
+    server = uvicorn.Server(config)
+    with _listening(host, port) as listener, _stopped_by_signals(server):
+        address, port = listener.getsockname()[:2]
+        if token is None and not ipaddress.ip_address(address).is_loopback:
+            log.warning("Anyone who reaches this machine can use the model. Set %s", _TOKEN)
+        if on_ready:
+            on_ready(f"http://{f'[{address}]' if ':' in address else address}:{port}")
+        server.run([listener])
+
+
+def _token() -> str | None:
+    token = os.environ.get(_TOKEN)
+    if token is not None and not token.strip():
+        raise InputError(f"{_TOKEN} is empty. Give it a value, or unset it to serve without one.")
+    return token and token.strip()  # a secret that came from a file ends in a line break
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        cause = str(getattr(error, "strerror", error)).split(" (while")[0].rstrip(".")
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {cause}. Give another --host or --port."
+        ) from error
+    # asyncio sets this only on sockets of its own making. Without it a reply can wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
+
+
+@contextmanager
+def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
+    """uvicorn raises a signal again after its shutdown, which would look like a failure."""
+    main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
+    before = {number: signal.signal(number, server.handle_exit) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

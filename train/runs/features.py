@@ -1,0 +1,32 @@
+"""The features of a run's own images."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from modekit.core.console import Bar
+from modekit.core.images import Pixels
+from modekit.core.model import Features
+from modekit.core.scores import Integers
+from modekit.train.runs.images import RunImages
+
+
+def balanced_sample(images: RunImages, rows: Integers, count: int) -> Integers:
+    """Up to `count` rows, taken in turn from each class of each source, so rare ones are whole."""
+    rows = np.random.default_rng(0).permutation(rows)
+    strata = images.labels[rows] * (images.domains.max() + 1) + images.domains[rows]
+    order = np.argsort(strata, kind="stable")
+    turns = np.empty(len(rows), np.int64)
+    turns[order] = np.arange(len(rows)) - strata[order].searchsorted(strata[order])
+    return np.sort(rows[np.argsort(turns, kind="stable")[:count]])
+
+
+def features_of(
+    encode: Callable[[Pixels], Features], images: RunImages, rows: Integers
+) -> Features:
+    parts = []
+    with Bar("Encoding the sources' images", len(rows)) as bar:
+        for batch in images.batches(rows):
+            parts.append(encode(batch))
+            bar.advance(len(batch))
+    return np.concatenate(parts)
