@@ -29,7 +29,9 @@ def _flag(kind: Any, help: str, metavar: str | None = None, *names: str) -> Any:
 # By the setting's key, whose last part names the flag.
 _FLAGS = {
     "sources": _flag(str, "Train on these alone.", "A,B"),
-    "backbone": _flag(str, "A timm model, or convnet for digits. [default: resnet18]", "NAME"),
+    "backbone": _flag(
+        str, "A timm model, clip, dinov2, or convnet for digits. [default: resnet18]", "NAME"
+    ),
     "model.pretrained": _flag(bool, "Download weights. [default: yes]"),
     "model.weights": _flag(Path, "The backbone's weights.", "FILE"),
     "size": _flag(str, "[default: 96 on a CPU, 224 on a GPU]", "N|HxW"),

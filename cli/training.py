@@ -64,7 +64,10 @@ def _show(result: "TrainResult") -> None:
     first = result.averaged_from_step
     kept = f"the mean of steps {first} to" if first else "step"
     pace = f"{result.seconds_per_step:.3g} s a step"
-    say(f"Kept {kept} {result.kept_step} of {result.steps}, at {pace}")
+    if result.held_out_accuracy is None:
+        say(f"Kept {kept} {result.kept_step} of {result.steps}, at {pace}")
+    else:
+        say(f"Held-out accuracy: {percent(result.held_out_accuracy)}")
     say(f"Validation accuracy: {percent(result.validation_accuracy)}")
     if result.target_accuracy is not None:
         say(f"Target accuracy: {percent(result.target_accuracy)}")

@@ -19,7 +19,7 @@ from pydantic import (
 from modekit.core.depth import PixelRange
 from modekit.core.errors import InputError, explain
 from modekit.core.formats import CARD_FORMAT, check_format
-from modekit.core.images import Fit, Frame
+from modekit.core.images import Fit, Frame, Interpolation
 
 METADATA_KEY = "modekit"
 DIGITS = 6  # of a probability that is written out, and that a threshold is held against
@@ -98,6 +98,7 @@ class Card(_Record):
     size: tuple[PositiveInt, PositiveInt]
     fit: Fit
     pixel_range: PixelRange | None = Field(default=None, exclude_if=_is_none)
+    interpolation: Interpolation = "bilinear"
     method: str
     backbone: str
     precision: str = "fp32"
@@ -111,9 +112,11 @@ class Card(_Record):
     @model_validator(mode="before")
     @classmethod
     def _oldest_format(cls, fields: Any) -> Any:
-        """A reader of format 1 would pass over the range, and see black images."""
-        ranged = isinstance(fields, dict) and fields.get("pixel_range")
-        return {"format": 2} | fields if ranged else fields
+        """A reader of format 1 would pass over these, and decode other pixels."""
+        newer = isinstance(fields, dict) and (
+            fields.get("pixel_range") or fields.get("interpolation") == "bicubic"
+        )
+        return {"format": 2} | fields if newer else fields
 
     @model_validator(mode="after")
     def _ordered_range(self) -> Self:
@@ -123,7 +126,7 @@ class Card(_Record):
 
     @property
     def frame(self) -> Frame:
-        return Frame(self.size, self.fit, self.pixel_range)
+        return Frame(self.size, self.fit, self.pixel_range, self.interpolation)
 
     @property
     def has_rules(self) -> bool:

@@ -20,6 +20,7 @@ from modekit.core.errors import InputError
 from modekit.core.files import StrPath, open_bytes
 
 Fit = Literal["squash", "pad", "crop"]
+Interpolation = Literal["bilinear", "bicubic"]
 Pixels = NDArray[np.uint8]
 ImageSource = StrPath | bytes | Image.Image | Pixels
 
@@ -64,6 +65,7 @@ class Frame:
     size: tuple[int, int]
     fit: Fit = "squash"
     pixel_range: depth.PixelRange | None = None
+    interpolation: Interpolation = "bilinear"
 
 
 def is_image_name(name: str) -> bool:
@@ -219,13 +221,14 @@ def _render(image: Image.Image, frame: Frame, file: IO[bytes] | None = None) -> 
     profile = image.info.get("icc_profile")
     image = _opaque(image)
     height, width = frame.size
+    resampling = Image.Resampling[frame.interpolation.upper()]
     if frame.fit == "crop":
-        image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
+        image = ImageOps.fit(image, (width, height), resampling)
     else:
         scale = min(width / image.width, height / image.height)
         inner = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
         size = inner if frame.fit == "pad" else (width, height)
-        image = image.resize(size, Image.Resampling.BILINEAR)
+        image = image.resize(size, resampling)
     image = _srgb(image, profile)
     if image.size != (width, height):
         canvas = Image.new("RGB", (width, height), PADDING)

@@ -6,6 +6,7 @@ from safetensors.torch import save_file
 
 from modekit.export import export
 from modekit.train import load_run
+from modekit.train.config.settings import ModelSettings
 from modekit.train.models.backbones import build_backbone
 
 
@@ -20,7 +21,9 @@ def test_a_transformer_sees_every_pixel_of_any_size(name, build):
 
 @pytest.mark.slow
 def test_a_transformer_from_a_file_trains_slowly_with_mode_and_exports(quick):
-    weights = build_backbone("test_vit", (160, 160), False).network.state_dict()
+    weights = build_backbone(
+        "test_vit", (160, 160), ModelSettings(pretrained=False)
+    ).network.state_dict()
     save_file(weights, "vit.safetensors")
     more = {"model.weights": "vit.safetensors", "optimizer.schedule": "constant"}
     result = quick(backbone="test_vit", size="40x24", steps=1, settings=more)

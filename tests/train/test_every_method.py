@@ -11,6 +11,7 @@ from modekit.train import load_run, train
 from modekit.train.methods.augmentation.ccfp import CCFP
 from modekit.train.methods.registry import METHODS
 
+STEPPED = [name for name in METHODS if name != "probe"]
 COMMON = {"model.pretrained": False, "model.dropout": 0.2, "evaluate_every": 2, "swad.window": 2}
 EXTRA = {
     "mode-a": {"decoder_steps": 2},
@@ -26,7 +27,7 @@ EXTRA = {
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=() if name == "mode-f" else pytest.mark.slow) for name in METHODS],
+    [pytest.param(name, marks=() if name == "mode-f" else pytest.mark.slow) for name in STEPPED],
 )
 def test_it_trains_resumes_and_exports(name, quick, few_shapes, interrupt_at, traced_once):
     settings = COMMON | EXTRA.get(name, {})

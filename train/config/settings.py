@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from modekit.core.data.index import Layout
 from modekit.core.depth import PixelRange, parse_range
 from modekit.core.errors import InputError
-from modekit.core.images import Fit, Frame
+from modekit.core.images import Fit, Frame, Interpolation
 
 Flat = dict[str, Any]  # settings under dotted keys, as users write them
 
@@ -103,6 +103,8 @@ class ModelSettings(Options):
     dropout: float = Field(default=0, ge=0, lt=1)
     freeze_batch_norm: bool = False
     freeze_backbone: bool = False
+    quick_gelu: bool = True
+    blueprint: str | None = None
 
 
 class OptimizerSettings(Options):
@@ -136,6 +138,7 @@ class Settings(Options):
     init: str | None = None
     size: Size | None = None
     fit: Fit = "squash"
+    interpolation: Interpolation = "bilinear"
     epochs: Count | None = None
     steps: Count | None = None
     batch_size: int = Field(default=32, ge=2)
@@ -163,7 +166,7 @@ class Settings(Options):
     def frame(self) -> Frame:
         """How images are decoded, once the size is settled."""
         assert self.size
-        return Frame(self.size, self.fit, self.data.pixel_range)
+        return Frame(self.size, self.fit, self.data.pixel_range, self.interpolation)
 
     def flat(self) -> Flat:
         """The settings under the keys that `--set` takes."""

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import IO
 
@@ -18,11 +19,31 @@ from pydantic import BaseModel
 
 from modekit.core.console import Bar
 from modekit.core.errors import InputError
-from modekit.core.files import cache_home, remove_partials, replacing, write_json
+from modekit.core.files import cache_home, file_stamp, remove_partials, replacing, write_json
 from modekit.core.images import Frame, Pixels
 from modekit.core.loading import decode_batches, digest, is_blank
+from modekit.core.scores import Integers
 
 _VERSION = 1  # raise it when the decoder gives other pixels
+
+
+@dataclass(frozen=True)
+class DecodedOnDemand:
+    """Stands in for a shard's pixels where each is read about once, and takes no room on disk."""
+
+    paths: Sequence[str]
+    frame: Frame
+    digests: NDArray[np.uint64]
+
+    def __getitem__(self, rows: Integers) -> Pixels:
+        batches = decode_batches((self.paths[row] for row in rows), self.frame, 8)
+        images = np.concatenate([batch.images for batch in batches])
+        for row, found in zip_longest(rows, map(digest, images)):
+            if found != int(self.digests[row]):
+                raise InputError(
+                    f"{self.paths[row]} has changed since this run began. Start again."
+                )
+        return images
 
 
 @dataclass(frozen=True)
@@ -32,7 +53,7 @@ class Shard:
     `blank` are the rows that are nearly one colour.
     """
 
-    pixels: Pixels
+    pixels: Pixels | DecodedOnDemand
     digests: NDArray[np.uint64]
     failures: dict[int, str]
     blank: list[int]
@@ -52,16 +73,30 @@ def cache_folder(setting: str) -> Path | None:
     return None if setting.lower() in ("off", "false", "none") else Path(setting).expanduser()
 
 
-def load_shard(name: str, paths: Sequence[str], frame: Frame, cache: Path | None) -> Shard:
+def load_shard(
+    name: str, paths: Sequence[str], frame: Frame, cache: Path | None, keep_pixels: bool = True
+) -> Shard:
     """The images at `paths`, which make up the domain `name`.
 
     A domain has one slot for each frame, so that an entry replaces the one that it outdates.
+    Without `keep_pixels` it holds only their digests.
     """
+
+    def shard(file: IO[bytes], found: _Findings) -> Shard:
+        digests, shape = np.array(found.digests, np.uint64), (len(paths), *frame.size, 3)
+        if not keep_pixels:
+            return Shard(
+                DecodedOnDemand(paths, frame, digests), digests, found.failures, found.blank
+            )
+        return Shard(
+            np.memmap(file, np.uint8, "r", shape=shape), digests, found.failures, found.blank
+        )
+
     if cache is None:
         with tempfile.TemporaryFile() as scratch:
-            return _map(scratch, frame, _decode(name, paths, frame, scratch))
+            return shard(scratch, _decode(name, paths, frame, scratch if keep_pixels else None))
     home = os.path.commonpath([Path(paths[0]).absolute(), Path(paths[-1]).absolute()])
-    slot = cache / _hash([home, name, frame])
+    slot = cache / _hash([home, name, frame, keep_pixels])
     try:
         slot.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -69,7 +104,7 @@ def load_shard(name: str, paths: Sequence[str], frame: Frame, cache: Path | None
             f"Cannot use the cache {cache}: {error.strerror}. Move it with "
             "--set data.cache=FOLDER, or switch it off with --set data.cache=off."
         ) from error
-    pixels = slot / f"{_hash([_VERSION, PIL.__version__, *map(_stamp, paths)])}.pixels"
+    pixels = slot / f"{_hash([_VERSION, PIL.__version__, *map(file_stamp, paths)])}.pixels"
     index = pixels.with_suffix(".json")
     with FileLock(slot / "lock"):
         with suppress(OSError, ValueError), pixels.open("rb") as file:
@@ -77,31 +112,23 @@ def load_shard(name: str, paths: Sequence[str], frame: Frame, cache: Path | None
             # A file may have failed for a passing reason, such as a decoder not yet installed.
             retried = decode_batches((paths[row] for row in found.failures), frame)
             if not any(len(batch.images) for batch in retried):
-                return _map(file, frame, found)
+                return shard(file, found)
         remove_partials(slot)
         for outdated in [*slot.glob("*.json"), *slot.glob("*.pixels")]:
             with suppress(PermissionError):  # Windows keeps a file that another run has mapped
                 outdated.unlink()
         with replacing(pixels) as partial, partial.open("wb") as output:
-            found = _decode(name, paths, frame, output)
+            found = _decode(name, paths, frame, output if keep_pixels else None)
         write_json(index, found.model_dump())
         with pixels.open("rb") as file:
-            return _map(file, frame, found)
+            return shard(file, found)
 
 
 def _hash(parts: Sequence[object]) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
 
 
-def _stamp(path: str) -> str:
-    try:
-        status = Path(path).stat()
-    except (OSError, ValueError):  # a table can name what no file system can
-        return ""
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
-def _decode(name: str, paths: Sequence[str], frame: Frame, file: IO[bytes]) -> _Findings:
+def _decode(name: str, paths: Sequence[str], frame: Frame, file: IO[bytes] | None) -> _Findings:
     found = _Findings(digests=[], failures={}, blank=[])
     black = np.zeros((*frame.size, 3), np.uint8)
     with Bar(f"Decoding {name}", len(paths)) as bar:
@@ -114,12 +141,9 @@ def _decode(name: str, paths: Sequence[str], frame: Frame, file: IO[bytes]) -> _
                 if not failure and is_blank(image):
                     found.blank.append(len(found.digests))
                 found.digests.append(0 if failure else digest(image))
-                file.write(image.tobytes())
+                if file:
+                    file.write(image.tobytes())
             bar.advance(len(batch.paths))
-    file.flush()
+    if file:
+        file.flush()
     return found
-
-
-def _map(file: IO[bytes], frame: Frame, found: _Findings) -> Shard:
-    pixels = np.memmap(file, np.uint8, "r", shape=(len(found.digests), *frame.size, 3))
-    return Shard(pixels, np.array(found.digests, np.uint64), found.failures, found.blank)

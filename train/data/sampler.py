@@ -4,8 +4,25 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from modekit.core.scores import Integers
+from modekit.core.scores import Floats, Integers
 from modekit.train.config.settings import Balance
+
+
+def balancing_weights(labels: Integers, domains: Integers, balance: Balance) -> Floats:
+    """Each image's share of the draws."""
+    strata, sizes = _strata(labels, domains, balance)
+    return 1 / sizes[strata] / len(sizes)
+
+
+def _strata(labels: Integers, domains: Integers, balance: Balance) -> tuple[Integers, Integers]:
+    """Each image's stratum, and each stratum's size."""
+    keys = {
+        "none": np.zeros_like(labels),
+        "domains": domains,
+        "classes": labels,
+        "both": domains * (np.ptp(labels) + 1) + labels,
+    }[balance]
+    return np.unique(keys, return_inverse=True, return_counts=True)[1:]
 
 
 class Sampler:
@@ -19,18 +36,12 @@ class Sampler:
     def __init__(
         self, labels: Integers, domains: Integers, balance: Balance, batch_size: int, seed: int
     ) -> None:
-        keys = {
-            "none": np.zeros_like(labels),
-            "domains": domains,
-            "classes": labels,
-            "both": domains * (np.ptp(labels) + 1) + labels,
-        }[balance]
-        _, strata, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        strata, sizes = _strata(labels, domains, balance)
         self._members = np.split(np.argsort(strata, kind="stable"), np.cumsum(sizes)[:-1])
         self._shuffles: dict[int, tuple[int, Integers]] = {}
         self._seed = seed
         self.batch_size = batch_size
-        self.domain_weights = np.bincount(domains, 1 / sizes[strata]) / len(sizes)
+        self.domain_weights = np.bincount(domains, balancing_weights(labels, domains, balance))
 
     def rows(self, step: int) -> Integers:
         before, after = (self._drawn(steps * self.batch_size) for steps in (step, step + 1))

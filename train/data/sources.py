@@ -35,9 +35,10 @@ class CachedPixels:
     shards: list[Shard]
     domains: Integers
     places: Integers
+    size: tuple[int, int]
 
     def __getitem__(self, rows: Integers) -> Pixels:
-        pixels = np.empty((len(rows), *self.shards[0].pixels.shape[1:]), np.uint8)
+        pixels = np.empty((len(rows), *self.size, 3), np.uint8)
         domains, places = self.domains[rows], self.places[rows]
         for domain in np.unique(domains):
             pixels[domains == domain] = self.shards[domain].pixels[places[domains == domain]]
@@ -56,18 +57,27 @@ class Sources:
     problems: list[Problem]
     pixels: CachedPixels
 
+    def columns(self, rows: Integers) -> tuple[Integers, Integers]:
+        """The labels and the domains."""
+        return self.dataset.labels[rows], self.dataset.domains[rows]
+
     def examples(self, rows: Integers) -> Examples:
-        return Examples(rows, self.dataset.labels[rows], self.dataset.domains[rows], self.pixels)
+        return Examples(rows, *self.columns(rows), self.pixels)
 
 
 def load_sources(
-    whole: DomainDataset, frame: Frame, data: DataSettings, seed: int, flip: bool = True
+    whole: DomainDataset,
+    frame: Frame,
+    data: DataSettings,
+    seed: int,
+    flip: bool = True,
+    keep_pixels: bool = True,
 ) -> Sources:
     """Any test split of `whole` is only checked. `flip` says whether training mirrors images."""
     if bad := next(name_problems(whole), None):
         raise InputError(f"{bad.path}: {bad.message}.")
     indexed = whole.for_training()
-    shards, broken, blank = _load_shards(indexed, frame, data)
+    shards, broken, blank = _load_shards(indexed, frame, data, keep_pixels)
     digests = np.concatenate([shard.digests for shard in shards])
     shard_rows = np.concatenate([np.flatnonzero(shard.digests) for shard in shards])
     readable = np.ones(len(whole), bool)
@@ -94,18 +104,18 @@ def load_sources(
     if idle := [name for i, name in enumerate(dataset.domain_names) if i not in trained]:
         raise InputError(f"{listing(idle)} has no training images. Leave it out with --sources.")
     training, validation = np.flatnonzero(~validates), np.flatnonzero(validates)
-    pixels = CachedPixels(shards, dataset.domains, shard_rows)
+    pixels = CachedPixels(shards, dataset.domains, shard_rows, frame.size)
     return Sources(dataset, frame, digests, training, validation, problems, pixels)
 
 
 def _load_shards(
-    indexed: DomainDataset, frame: Frame, data: DataSettings
+    indexed: DomainDataset, frame: Frame, data: DataSettings, keep_pixels: bool
 ) -> tuple[list[Shard], list[Problem], list[str]]:
     """A shard for each domain, the unreadable images, and those of nearly one colour."""
     shards, broken, blank = [], list[Problem](), list[str]()
     for domain, name in enumerate(indexed.domain_names):
         paths = [indexed.path(row) for row in np.flatnonzero(indexed.domains == domain)]
-        shard = load_shard(name, paths, frame, cache_folder(data.cache))
+        shard = load_shard(name, paths, frame, cache_folder(data.cache), keep_pixels)
         broken += (Problem("unreadable", paths[row], why) for row, why in shard.failures.items())
         blank += (paths[row] for row in shard.blank)
         if len(shard.failures) == len(paths):
@@ -129,7 +139,7 @@ def _test_problems(
     for domain, name in enumerate(whole.domain_names):
         rows = np.flatnonzero((whole.domains == domain) & (whole.splits == Split.TEST))
         if own := [whole.path(row) for row in rows]:
-            shard = load_shard(f"{name}'s test split", own, frame, cache_folder(data.cache))
+            shard = load_shard(f"{name}'s test split", own, frame, cache_folder(data.cache), False)
             yield from (Problem("unreadable", own[row], why) for row, why in shard.failures.items())
             paths += own
             leaked += np.isin(shard.digests, learned).tolist()

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from modekit.core.errors import InputError
+from modekit.core.console import log
+from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
 from modekit.core.images import Fit
 from modekit.train.config.layers import gather, merge
@@ -14,9 +15,26 @@ from modekit.train.fit.parent import inherited_method, inherited_settings
 from modekit.train.fit.result import TrainResult
 from modekit.train.fit.run import fit_run
 from modekit.train.hardware.seeds import forked_rng
-from modekit.train.methods.registry import OTHER_METHODS, build_method, choose_mechanism, resolve
+from modekit.train.methods.registry import (
+    OTHER_METHODS,
+    build_method,
+    choose_mechanism,
+    is_probe,
+    resolve,
+)
 from modekit.train.runs.resume import resumed_settings, run_to_resume
 from modekit.train.styles.mechanism import StyleMechanism
+
+_OF_THE_LOOP = (
+    "epochs",
+    "steps",
+    "batch_",
+    "optimizer.",
+    "augment.",
+    "swad.",
+    "select_by",
+    "tensorboard",
+)
 
 
 def train(
@@ -79,7 +97,10 @@ def train(
     given = gather(preset, config, named, settings or {})
     if resume and (earlier := run_to_resume(out, data)):
         return fit_run(data, resumed_settings(earlier, given), earlier, mechanism)
-    return fit_run(data, _new_settings(given, data, mechanism), out, mechanism)
+    chosen = _new_settings(given, data, mechanism)
+    if is_probe(chosen) and (unused := [key for key in given if key.startswith(_OF_THE_LOOP)]):
+        log.warning("A probe takes no steps, so it has no use for %s", listing(unused))
+    return fit_run(data, chosen, out, mechanism)
 
 
 def _new_settings(given: Flat, data: StrPath, mechanism: StyleMechanism | None) -> Settings:

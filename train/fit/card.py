@@ -1,9 +1,13 @@
 """The model card of a run."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from modekit.core.card import Card, Packed, Source
+from modekit.core.predictions import Predictions
 from modekit.core.profile import sample_size, with_validation
 from modekit.core.signature import signatures
 from modekit.train.config.plugins import short_name
@@ -20,6 +24,7 @@ def bare_card(settings: Settings, sources: Sources) -> Card:
         size=sources.frame.size,
         fit=sources.frame.fit,
         pixel_range=sources.frame.pixel_range,
+        interpolation=sources.frame.interpolation,
         method=short_name(settings.method),
         backbone=settings.backbone,
     )
@@ -27,9 +32,22 @@ def bare_card(settings: Settings, sources: Sources) -> Card:
 
 def make_card(training: Training, sources: Sources, logits: Tensor) -> Card:
     """`logits` are the kept checkpoint's, on the validation images."""
-    dataset, learned = sources.dataset, training.method.learned_domain_weights()
+    learned = training.method.learned_domain_weights()
     weights = training.batches.sampler.domain_weights if learned is None else learned
-    described = {}
+    temperature = fit_temperature(logits, training.validation.labels)
+    validation = training.validation.predictions(logits / temperature)
+    return full_card(training.settings, sources, weights, temperature, validation)
+
+
+def full_card(
+    settings: Settings,
+    sources: Sources,
+    weights: NDArray[Any] | Tensor,
+    temperature: float,
+    validation: Predictions,
+) -> Card:
+    """`weights` are the sources' shares in the loss."""
+    dataset, described = sources.dataset, {}
     for domain, name in enumerate(dataset.domain_names):
         rows = sources.training[dataset.domains[sources.training] == domain]
         labels, counts = np.unique(dataset.labels[rows], return_counts=True)
@@ -41,7 +59,6 @@ def make_card(training: Training, sources: Sources, logits: Tensor) -> Card:
             class_counts=dict(zip(labels.tolist(), counts.tolist(), strict=True)),
             signatures=Packed.of(signatures(sources.pixels[sample]), "<f2"),
         )
-    temperature = fit_temperature(logits, training.validation.labels)
     seen = {"temperature": temperature, "sources": described}
-    card = bare_card(training.settings, sources).model_copy(update=seen)
-    return with_validation(card, training.validation.predictions(logits / temperature))
+    card = bare_card(settings, sources).model_copy(update=seen)
+    return with_validation(card, validation)

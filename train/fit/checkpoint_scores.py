@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import torch
+
 from modekit.core.data.dataset import DomainDataset
 from modekit.core.files import write_json
 from modekit.core.run import Run
@@ -40,11 +42,6 @@ class CheckpointScores:
     def write(self, progress: Progress, kept: TargetScore, scores: Scores) -> None:
         """`scores` are the kept checkpoint's. SWAD's average is its run's only checkpoint."""
         validation = scores["validation_mean_domain"]
-
-        def checkpoint(step: float, validation: float, *parts: float) -> dict[str, Any]:
-            names = ("step", "validation", "reported", "oracle")
-            return dict(zip(names, (int(step), validation, *parts), strict=True))
-
         checkpoints = [
             checkpoint(
                 r["step"], r["validation_mean_domain"], r["target_reported"], r["target_oracle"]
@@ -53,9 +50,20 @@ class CheckpointScores:
             if "target_reported" in r and r["step"] != progress.best_step
         ]
         checkpoints.append(checkpoint(progress.best_step, validation, kept.reported, kept.oracle))
-        document = {
-            "checkpoints": sorted(checkpoints, key=lambda each: each["step"]),
-            "seconds": sum(progress.series["seconds"]),
-            "hardware": hardware_name(self.training.method.classifier.device),
-        }
-        write_json(self.run / Run.CHECKPOINTS, document)
+        seconds = sum(progress.series["seconds"])
+        write_checkpoints(self.run, checkpoints, seconds, self.training.method.classifier.device)
+
+
+def checkpoint(step: float, validation: float, reported: float, oracle: float) -> dict[str, Any]:
+    return {"step": int(step), "validation": validation, "reported": reported, "oracle": oracle}
+
+
+def write_checkpoints(
+    run: Run, checkpoints: list[dict[str, Any]], seconds: float, device: torch.device
+) -> None:
+    document = {
+        "checkpoints": sorted(checkpoints, key=lambda each: each["step"]),
+        "seconds": seconds,
+        "hardware": hardware_name(device),
+    }
+    write_json(run / Run.CHECKPOINTS, document)

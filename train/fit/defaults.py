@@ -1,10 +1,15 @@
 """Settling what the user left open: the size, the length and the backbone's learning rate."""
 
+import json
+from dataclasses import asdict
+
 import torch
 from torch import nn
 
 from modekit.train.config.settings import OptimizerSettings, Settings
 from modekit.train.models.backbones import is_transformer, small_side
+from modekit.train.models.joined import member_names
+from modekit.train.models.pretrained import find_blueprint, is_registered
 
 _CPU_STEPS = 500  # MODE-F on ResNet-18 at 96 pixels then fits in half an hour of two cores
 _MOST_EPOCHS = 30
@@ -14,6 +19,16 @@ _TRANSFORMER_LR = 2e-5
 def with_size(settings: Settings, device: torch.device) -> Settings:
     side = small_side(settings.backbone) or (224 if device.type == "cuda" else 96)
     return settings.model_copy(update={"size": settings.size or (side, side)})
+
+
+def with_blueprint(settings: Settings) -> Settings:
+    """A run keeps a `config.json` from the hub or from a folder, so that it opens without them."""
+    names = [name for name in member_names(settings.backbone) if not is_registered(name)]
+    if not names or settings.model.blueprint:
+        return settings
+    blueprints = json.dumps({name: asdict(find_blueprint(name)) for name in names})
+    model = settings.model.model_copy(update={"blueprint": blueprints})
+    return settings.model_copy(update={"model": model})
 
 
 def choose_length(

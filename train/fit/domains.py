@@ -9,6 +9,7 @@ from modekit.core.data.index import index_dataset
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
 from modekit.train.config.settings import Settings
+from modekit.train.data.sources import Sources, load_sources
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,30 @@ def index_for(settings: Settings, data: StrPath) -> DomainDataset:
         columns=options.columns,
         encoding=options.encoding,
     )
+
+
+def read_sources(
+    data: StrPath, settings: Settings, keep_pixels: bool = True
+) -> tuple[Domains, Sources]:
+    """Without `keep_pixels` no step will draw from the images, so none is stored or mirrored."""
+    dataset = index_for(settings, data)
+    log.info("Layout: %s", dataset.layout)
+    domains = choose_domains(dataset, settings)
+    sources = load_sources(
+        domains.with_tests,
+        settings.frame,
+        settings.data,
+        settings.seed,
+        settings.augment.flip and keep_pixels,
+        keep_pixels,
+    )
+    log.info(
+        "Sources: %s; %d classes, %d training and %d validation images",
+        listing(sources.dataset.domain_names),
+        *(len(sources.dataset.classes), len(sources.training), len(sources.validation)),
+    )
+    log.info("Classes: %s", listing(sources.dataset.classes, 100))
+    return domains, sources
 
 
 def choose_domains(dataset: DomainDataset, settings: Settings) -> Domains:

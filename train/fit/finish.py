@@ -4,8 +4,6 @@ from statistics import fmean, median
 
 from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset
-from modekit.core.errors import InputError
-from modekit.core.model import Model
 from modekit.core.run import Run
 from modekit.train.data.sources import Sources
 from modekit.train.data.split import warn_if_chance
@@ -15,7 +13,7 @@ from modekit.train.engine.training import Training
 from modekit.train.fit.card import make_card
 from modekit.train.fit.checkpoint_scores import CheckpointScores
 from modekit.train.fit.result import TrainResult, store_result
-from modekit.train.fit.target_score import TargetScore, score_target
+from modekit.train.fit.target_score import try_to_score
 from modekit.train.runs.curves import save_curves
 from modekit.train.runs.load import TrainedModel
 from modekit.train.runs.save import save_model
@@ -45,7 +43,7 @@ def finish(
     method.after_training(training.validation.shuffled())
 
     model = TrainedModel(card, run, settings, method)
-    score = None if target is None else _score_target(model, target, sources, settings.seed)
+    score = None if target is None else try_to_score(model, target, sources.digests, settings.seed)
     if checkpoints and score:
         checkpoints.write(progress, score, training.validation.scores(logits))
     last_epoch = {
@@ -68,20 +66,3 @@ def finish(
     )
     store_result(run, result)
     return result
-
-
-def _score_target(
-    model: Model, target: DomainDataset, sources: Sources, seed: int
-) -> TargetScore | None:
-    try:
-        score = score_target(model, target, sources.digests, seed)
-    except InputError as error:  # the training is worth keeping all the same
-        log.warning("The target was not scored. %s", error)
-        return None
-    if score.copies:
-        log.warning(
-            "%d of the target's images are also in the sources, which flatters its accuracy. "
-            "'modekit check' lists them",
-            score.copies,
-        )
-    return score

@@ -1,23 +1,25 @@
 """`--init`: what a run takes over from the run that it starts from, its parent."""
 
 from modekit.core.console import log
-from modekit.core.errors import listing
+from modekit.core.errors import InputError, listing
 from modekit.core.run import open_run
 from modekit.train.config.compare import changed_settings
 from modekit.train.config.layers import is_general
 from modekit.train.config.settings import Flat, OptimizerSettings, Settings, canonical_name
 from modekit.train.data.sources import Sources
 from modekit.train.engine.method import Method
-from modekit.train.methods.registry import METHODS, find_method
+from modekit.train.methods.registry import METHODS, build_method, find_method
 from modekit.train.models.classifier import Parent
 from modekit.train.runs.images import training_digests
 from modekit.train.runs.load import load_run, stored_settings
+from modekit.train.styles.mechanism import StyleMechanism
 
 _LR_FACTOR = 0.1
-_INHERITED = (
-    *("backbone", "size", "fit", "data.pixel_range"),
-    *("model.dropout", "model.freeze_", "augment."),
+_OF_THE_NETWORK = (
+    *("backbone", "size", "fit", "interpolation", "data.pixel_range"),
+    *("model.quick_gelu", "model.blueprint"),
 )
+_INHERITED = (*_OF_THE_NETWORK, "model.dropout", "model.freeze_", "augment.")
 _NOT_COMPARED = (
     *("init", "target", "sources", "epochs", "steps", "evaluate_every"),
     *("model.pretrained", "model.weights", "data."),
@@ -35,7 +37,9 @@ def inherited_settings(given: Flat) -> Flat:
         inherited |= _gentler_optimizer(parent, given.get("optimizer.name"))
     method = canonical_name(str(given.get("method", parent.method)))
     own = {} if method == parent.method else find_method(method).defaults
-    return {key: value for key, value in inherited.items() if key not in own}
+    return {
+        key: value for key, value in inherited.items() if key not in own or key in _OF_THE_NETWORK
+    }
 
 
 def inherited_method(given: Flat) -> Flat:
@@ -71,7 +75,31 @@ def open_parent(init: str, sources: Sources) -> Parent:
     return parent
 
 
-def inherit_inserted(method: Method, parent: Parent) -> None:
+def build_from_parent(
+    settings: Settings,
+    sources: Sources,
+    fresh: bool,
+    mechanism: StyleMechanism | None,
+    parent: Parent | None,
+) -> Method:
+    """The settings' method, for these sources, with the weights of any `parent`."""
+    dataset = sources.dataset
+    counts = len(dataset.classes), len(dataset.domain_names), len(dataset)
+    try:
+        method = build_method(settings, *counts, fresh=fresh, mechanism=mechanism, parent=parent)
+    except RuntimeError as error:
+        if parent is None:
+            raise
+        raise InputError(
+            f"--init: the weights of {settings.init} do not fit {settings.backbone} at "
+            f"{settings.size}. Leave out --backbone and --size."
+        ) from error
+    if parent:
+        _inherit_inserted(method, parent)
+    return method
+
+
+def _inherit_inserted(method: Method, parent: Parent) -> None:
     modules = parent.classifier.inserted.state_dict()
     if modules.keys() == method.classifier.inserted.state_dict().keys():
         method.classifier.inserted.load_state_dict(modules)

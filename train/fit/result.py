@@ -16,6 +16,9 @@ class TrainResult:
 
     `final_loss` is the last step's objective. `clean_loss` and `explored_loss` are MODE's means
     over the last epoch. `seconds_per_step` is the median, without evaluation.
+
+    A probe's fit counts as one step. Its `held_out_accuracy` is the mean over sources left out in
+    turn, or with one source that of the validation images.
     """
 
     run: Path
@@ -29,6 +32,7 @@ class TrainResult:
     clean_loss: float | None = None
     explored_loss: float | None = None
     averaged_from_step: int | None = None
+    held_out_accuracy: float | None = None
 
 
 def stored_result(run: Run) -> TrainResult:
@@ -39,4 +43,4 @@ def stored_result(run: Run) -> TrainResult:
 def store_result(run: Run, result: TrainResult) -> None:
     """From here on the run is finished."""
     write_json(run / Run.RESULT, {k: v for k, v in asdict(result).items() if k != "run"})
-    (run / Run.STATE).unlink()
+    (run / Run.STATE).unlink(missing_ok=True)

@@ -6,23 +6,23 @@ from typing import cast
 import torch
 
 from modekit.core.console import log
-from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
 from modekit.core.run import Run
 from modekit.train.config.settings import Settings
 from modekit.train.data.batches import Batches
-from modekit.train.data.sources import Sources, load_sources
+from modekit.train.data.sources import Sources
 from modekit.train.engine.board import require_tensorboard
 from modekit.train.engine.interrupt import interruptible
 from modekit.train.engine.loop import Loop
-from modekit.train.engine.method import Method, updater_for, use_bfloat16
+from modekit.train.engine.method import updater_for, use_bfloat16
 from modekit.train.engine.training import Training
 from modekit.train.engine.validation import Validation
 from modekit.train.fit import defaults, summary
 from modekit.train.fit.checkpoint_scores import CheckpointScores, Scored
-from modekit.train.fit.domains import choose_domains, index_for
+from modekit.train.fit.domains import read_sources
 from modekit.train.fit.finish import finish
-from modekit.train.fit.parent import inherit_inserted, open_parent, say_what_differs
+from modekit.train.fit.parent import build_from_parent, open_parent, say_what_differs
+from modekit.train.fit.probe import fit_probe_run
 from modekit.train.fit.result import TrainResult, stored_result
 from modekit.train.hardware import distributed
 from modekit.train.hardware.devices import (
@@ -32,10 +32,8 @@ from modekit.train.hardware.devices import (
     uses_bfloat16,
 )
 from modekit.train.hardware.seeds import forked_rng
-from modekit.train.methods.registry import build_method, choose_mechanism
-from modekit.train.models.classifier import Parent
+from modekit.train.methods.registry import choose_mechanism, is_probe
 from modekit.train.runs import folder, resume
-from modekit.train.runs.images import record_of
 from modekit.train.styles.mechanism import StyleMechanism
 
 
@@ -64,7 +62,10 @@ def fit_run(
         mechanism = choose_mechanism(settings, mechanism)
         if isinstance(out, Run):
             resume.check_same_mechanism(out, mechanism)
-        return _fit(data, defaults.with_size(settings, device), device, out, mechanism, scored)
+        settings = defaults.with_blueprint(defaults.with_size(settings, device))
+        if is_probe(settings):
+            return fit_probe_run(data, settings, device, out, scored is not None)
+        return _fit(data, settings, device, out, mechanism, scored)
 
 
 def _fit(
@@ -75,18 +76,7 @@ def _fit(
     mechanism: StyleMechanism | None,
     scored: Scored | None,
 ) -> TrainResult:
-    dataset = index_for(settings, data)
-    log.info("Layout: %s", dataset.layout)
-    domains = choose_domains(dataset, settings)
-    sources = load_sources(
-        domains.with_tests, settings.frame, settings.data, settings.seed, settings.augment.flip
-    )
-    log.info(
-        "Sources: %s; %d classes, %d training and %d validation images",
-        listing(sources.dataset.domain_names),
-        *(len(sources.dataset.classes), len(sources.training), len(sources.validation)),
-    )
-    log.info("Classes: %s", listing(sources.dataset.classes, 100))
+    domains, sources = read_sources(data, settings)
     earlier = out if isinstance(out, Run) else None
     fresh = not (earlier and (earlier / Run.STATE).exists())
     training = _prepare(settings, sources, device, mechanism, fresh)
@@ -95,10 +85,8 @@ def _fit(
     with folder.claimed(out.path if isinstance(out, Run) else out, settings.method) as run:
         if earlier and run.finished:  # by another process, while this one read the images
             return stored_result(run)
-        if distributed.is_main_process() and earlier:
-            resume.check_same_data(run, record_of(sources))
-        elif distributed.is_main_process():
-            folder.begin(run, training.settings, data, sources, mechanism)
+        if distributed.is_main_process():
+            resume.begin_or_check(run, bool(earlier), training.settings, data, sources, mechanism)
         summary.summarise(training, run.path)
         scores = None
         if scored and domains.target is not None:
@@ -126,7 +114,7 @@ def _prepare(
     epochs, steps = defaults.choose_length(settings, batches.steps_per_epoch, device)
     settings = settings.model_copy(update={"epochs": epochs})
     parent = open_parent(settings.init, sources) if fresh and settings.init else None
-    method = _build(settings, sources, fresh, mechanism, parent).to(device)
+    method = build_from_parent(settings, sources, fresh, mechanism, parent).to(device)
     use_bfloat16(method, uses_bfloat16(settings.precision, device))
     optimizer = defaults.choose_optimizer(settings, method.classifier.backbone)
     settings = settings.model_copy(update={"optimizer": optimizer})
@@ -137,26 +125,3 @@ def _prepare(
     competes = parent is not None and not parent.new_classes()
     updater = updater_for(method, settings)
     return Training(settings, method, updater, batches, validation, steps, competes)
-
-
-def _build(
-    settings: Settings,
-    sources: Sources,
-    fresh: bool,
-    mechanism: StyleMechanism | None,
-    parent: Parent | None,
-) -> Method:
-    dataset = sources.dataset
-    counts = len(dataset.classes), len(dataset.domain_names), len(dataset)
-    try:
-        method = build_method(settings, *counts, fresh=fresh, mechanism=mechanism, parent=parent)
-    except RuntimeError as error:
-        if parent is None:
-            raise
-        raise InputError(
-            f"--init: the weights of {settings.init} do not fit {settings.backbone} at "
-            f"{settings.size}. Leave out --backbone and --size."
-        ) from error
-    if parent:
-        inherit_inserted(method, parent)
-    return method

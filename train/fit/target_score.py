@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset
+from modekit.core.errors import InputError
 from modekit.core.evaluation import images_to_score, predict_labelled
 from modekit.core.loading import digest
 from modekit.core.model import Model
@@ -40,3 +42,20 @@ def score_target(
     cut = int(_ORACLE_SHARE * len(shuffled))
     reported, oracle = shuffled[cut:].mean(), shuffled[: max(1, cut)].mean()
     return TargetScore(predictions.accuracy, float(reported), float(oracle), sum(copies))
+
+
+def try_to_score(
+    model: Model, target: DomainDataset, sources: NDArray[np.uint64], seed: int
+) -> TargetScore | None:
+    try:
+        score = score_target(model, target, sources, seed)
+    except InputError as error:  # the training is worth keeping all the same
+        log.warning("The target was not scored. %s", error)
+        return None
+    if score.copies:
+        log.warning(
+            "%d of the target's images are also in the sources, which flatters its accuracy. "
+            "'modekit check' lists them",
+            score.copies,
+        )
+    return score

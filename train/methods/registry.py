@@ -28,10 +28,12 @@ from modekit.train.methods.erm import ERM
 from modekit.train.methods.mode.mode_a import ModeA
 from modekit.train.methods.mode.mode_f import ModeF
 from modekit.train.methods.mode.mode_x import ModeX
+from modekit.train.methods.probe import Probe
 from modekit.train.methods.robust.groupdro import GroupDRO
 from modekit.train.methods.robust.irm import IRM
 from modekit.train.methods.robust.rsc import RSC
 from modekit.train.methods.robust.vrex import VREx
+from modekit.train.models.backbones import expected_input
 from modekit.train.models.classifier import Parent
 from modekit.train.styles.families.registry import FAMILIES, find_family
 from modekit.train.styles.mechanism import StyleMechanism
@@ -57,6 +59,7 @@ METHODS: dict[str, type[Method]] = {
     "coral": CORAL,
     "dann": DANN,
     "rsc": RSC,
+    "probe": Probe,
 }
 # The inserted modules that act at test time too, which a run names. Each takes its channels.
 INSERTED_MODULES: dict[str, Callable[[int], nn.Module]] = {
@@ -86,9 +89,16 @@ def find_method(name: str) -> type[Method]:
 
 
 def resolve(given: Flat) -> Settings:
-    """Checked settings, with the method's defaults and all its options filled in."""
+    """Checked settings, with the backbone's and the method's defaults and all options filled in."""
     method = find_method(method_of(given))
-    return validate(merge(method.defaults, given), method.Options)
+    settings = validate(merge(method.defaults, given), method.Options)
+    expected = expected_input(settings.backbone, frozen=method is Probe)
+    return validate(merge(expected, method.defaults, given), method.Options)
+
+
+def is_probe(settings: Settings) -> bool:
+    """Whether the run solves for a head, and takes no steps."""
+    return METHODS.get(settings.method) is Probe
 
 
 def choose_mechanism(settings: Settings, given: StyleMechanism | None) -> StyleMechanism | None:

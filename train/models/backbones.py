@@ -1,10 +1,8 @@
 """Networks that turn normalised images into one feature vector each."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,13 +13,25 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision import models
 
-from modekit.core.errors import InputError, listing
+from modekit.core.errors import InputError
+from modekit.train.config.settings import Flat, ModelSettings
 from modekit.train.models import small
 from modekit.train.models.insertion import stages
+from modekit.train.models.joined import Joined, Normalised, member_names
+from modekit.train.models.pretrained import (
+    SHORT_NAMES,
+    TEXT_TOWER,
+    downloading,
+    find_blueprint,
+    is_registered,
+    say_licence,
+    weights_file,
+)
 from modekit.train.models.weights import read_weights, reading_weights
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
+_LARGEST_SIDE = 224
 _PERCEPTRON = re.compile(r"mlp-([1-9]\d{0,3})")
 
 
@@ -41,13 +51,35 @@ def small_side(name: str) -> int | None:
 
 
 def is_transformer(network: nn.Module) -> bool:
-    return hasattr(network, "patch_embed")
+    return hasattr(network, "patch_embed") or (
+        isinstance(network, Joined) and any(map(is_transformer, network.members.modules()))
+    )
 
 
-def build_backbone(
-    name: str, size: tuple[int, int], pretrained: bool, weights: str | None = None
-) -> Backbone:
-    """`weights` is a file that takes the place of the download."""
+def expected_input(name: str, frozen: bool) -> Flat:
+    """The settings that feed a backbone as its weights were fed, at 224 pixels or less.
+
+    They are the defaults of a short name, and of any timm model that stays `frozen`.
+    """
+    first = member_names(name)[0]
+    if not (frozen or first.lower() in SHORT_NAMES) or small_side(first):
+        return {}
+    config = find_blueprint(first).config if is_registered(first) and first != "alexnet" else {}
+    return {
+        "size": min(_LARGEST_SIDE, config.get("input_size", [_LARGEST_SIDE])[-1]),
+        "fit": "squash" if config.get("crop_mode") == "squash" else "crop",
+        "interpolation": "bilinear" if config.get("interpolation") == "bilinear" else "bicubic",
+    }
+
+
+def build_backbone(name: str, size: tuple[int, int], settings: ModelSettings) -> Backbone:
+    pretrained, weights = settings.pretrained, settings.weights
+    if len(names := member_names(name)) > 1:
+        if weights is not None:
+            raise InputError(f"--weights is for one backbone, and {name} has {len(names)}.")
+        built = (build_backbone(member, size, settings) for member in names)
+        joined = Joined(Normalised(each.network, each.mean, each.std) for each in built)
+        return Backbone(joined, {}, (0.0,) * 3, (1.0,) * 3)
     if weights is not None and not Path(weights).is_file():
         raise InputError(f"The weights file {weights} does not exist.")
     if name == "convnet":
@@ -58,25 +90,21 @@ def build_backbone(
         network, points = small.perceptron(size, int(match[1])) if match else small.mnist_net()
         return Backbone(_load(network, weights), points, (0.0,) * 3, (1.0,) * 3)
     if name == "alexnet":
-        with _downloading(name):
+        with downloading(name):
             alexnet = models.alexnet(weights="DEFAULT" if pretrained and not weights else None)
         _load(alexnet, weights)
         alexnet.classifier[-1] = nn.Identity()
         return Backbone(alexnet, stages(["features.2", "features.5", "features.12"]))
-    return _from_timm(name.removeprefix("timm/"), size, pretrained, weights)
+    return _from_timm(name, size, settings)
 
 
-@contextmanager
-def _downloading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, AssertionError, MemoryError):
-        raise
-    except Exception as error:  # each hub client has errors of its own
-        raise InputError(
-            f"Cannot get pretrained weights for {name}: {' '.join(str(error).split())[:200]}. "
-            "Give a file with --weights FILE, or start from scratch with --no-pretrained."
-        ) from error
+def first_weights_file(name: str, settings: ModelSettings) -> Path | None:
+    """The file that a backbone starts from, where it is one that modekit reads itself."""
+    if settings.weights:
+        return Path(settings.weights)
+    if not settings.pretrained or small_side(name) or name == "alexnet":
+        return None
+    return weights_file(name, find_blueprint(name, settings.blueprint))
 
 
 def _load(network: nn.Module, weights: str | None) -> nn.Module:
@@ -86,24 +114,27 @@ def _load(network: nn.Module, weights: str | None) -> nn.Module:
     return network
 
 
-def _from_timm(name: str, size: tuple[int, int], pretrained: bool, weights: str | None) -> Backbone:
-    if not timm.is_model(name):
-        ours = ["convnet", "mnist-convnet", "mlp-256", "alexnet"]
-        close = get_close_matches(name.lower(), [*ours, *timm.list_models()], 5)
-        raise InputError(
-            f"Unknown backbone '{name}'. Give {listing(ours)} or a name from timm.list_models(), "
-            f"such as {listing(close or ['resnet18', 'resnet50', 'convnext_tiny'])}."
-        )
+def _from_timm(name: str, size: tuple[int, int], settings: ModelSettings) -> Backbone:
+    blueprint = find_blueprint(name, settings.blueprint)
+    if settings.pretrained and not settings.weights:
+        say_licence(name, blueprint)
+    file = first_weights_file(name, settings)
+    arguments = blueprint.arguments | {"num_classes": 0}
+    if blueprint.needs_quick_gelu and settings.quick_gelu:
+        arguments["act_layer"] = "quick_gelu"
 
     def create(**extra: object) -> nn.Module:
-        if weights is not None:  # timm adapts a file as it does a download: head, positions
-            extra["pretrained_cfg_overlay"] = {"state_dict": read_weights(weights)}
-        with reading_weights(weights) if weights else _downloading(name):
-            return timm.create_model(name, pretrained or bool(weights), num_classes=0, **extra)  # type: ignore[arg-type]
+        config = blueprint.config
+        if file:  # timm adapts a file as it does a download: head, positions
+            weights = read_weights(str(file), lambda key: not key.startswith(TEXT_TOWER))
+            config = config | {"source": None, "state_dict": weights}
+        with reading_weights(file) if file else downloading(name):
+            loads = settings.pretrained or bool(file)
+            build = timm.models.model_entrypoint(blueprint.architecture)
+            return build(pretrained=loads, pretrained_cfg=config, **arguments | extra)
 
-    published = timm.models.get_pretrained_cfg(name.split(".")[0])
     try:
-        fixed = published and published.fixed_input_size
+        fixed = blueprint.config.get("fixed_input_size")
         network = _in_whole_patches(create, size) if fixed else create()
     except (TypeError, AssertionError) as error:
         raise InputError(

@@ -132,7 +132,7 @@ def batch_norms(network: nn.Module) -> Iterator[_BatchNorm]:
 def build_classifier(
     name: str, size: tuple[int, int], classes: int, settings: ModelSettings
 ) -> Classifier:
-    backbone = build_backbone(name, size, settings.pretrained, settings.weights)
+    backbone = build_backbone(name, size, settings)
     try:
         classifier = Classifier(backbone, size, classes, settings)
     except (RuntimeError, AssertionError) as error:

@@ -1,23 +1,24 @@
 """Reading files of weights, with errors that name the file."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from modekit.core.errors import InputError
 
 
-def read_weights(path: str) -> dict[str, Tensor]:
-    """A state dict from a file, without running any code from it."""
+def read_weights(path: str, wanted: Callable[[str], bool] = lambda _: True) -> dict[str, Tensor]:
+    """A state dict from a file, or a part of it, without running any code from it."""
     with reading_weights(path):
         if path.endswith(".safetensors"):
-            return load_file(path)
-        return dict(torch.load(path, map_location="cpu", weights_only=True))
+            with safe_open(path, "pt") as file:
+                return {name: file.get_tensor(name) for name in filter(wanted, file.keys())}
+        weights = dict(torch.load(path, map_location="cpu", weights_only=True))
+        return {name: weights[name] for name in filter(wanted, weights)}
 
 
 @contextmanager

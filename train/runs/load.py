@@ -29,7 +29,7 @@ from modekit.train.models.weights import reading_weights
 from modekit.train.runs.description import Description, StoredMethod, bare_classifier, explorer_of
 from modekit.train.runs.features import balanced_sample, features_of
 from modekit.train.runs.images import RunImages
-from modekit.train.runs.migrate import describe_format_1
+from modekit.train.runs.migrate import describe_format_1, with_activation_of_its_time
 from modekit.train.styles.explorer import Explorer
 from modekit.train.styles.mechanism import StyleMechanism
 
@@ -115,7 +115,7 @@ class TrainedModel:
 
 def stored_settings(run: Run) -> Settings:
     try:
-        return Settings.model_validate(run.manifest()["settings"])
+        return with_activation_of_its_time(Settings.model_validate(run.manifest()["settings"]))
     except ValidationError as error:
         raise InputError(f"{run / Run.MANIFEST} is damaged: {explain(error)}.") from error
 

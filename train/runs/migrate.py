@@ -3,8 +3,11 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import timm
+
 from modekit.train.config.settings import Settings
 from modekit.train.models.classifier import Classifier
+from modekit.train.models.pretrained import find_blueprint, timm_name
 from modekit.train.runs.description import (
     Description,
     InsertedModule,
@@ -21,6 +24,18 @@ _MECHANISM_WITH_WEIGHT = {
     "explorer.mechanism.encoder.stem.0.weight": "adain",
     "explorer.mechanism.encoder.layers.0.weight": "adain-vgg",
 }
+
+
+def with_activation_of_its_time(settings: Settings) -> Settings:
+    """A run from before `model.quick_gelu` trained OpenAI's CLIP under GELU, and needs that."""
+    if "quick_gelu" in settings.model.model_fields_set or not lacked_quick_gelu(settings.backbone):
+        return settings
+    model = settings.model.model_copy(update={"quick_gelu": False})
+    return settings.model_copy(update={"model": model})
+
+
+def lacked_quick_gelu(backbone: str) -> bool:
+    return timm.is_model(timm_name(backbone)) and find_blueprint(backbone).needs_quick_gelu
 
 
 def describe_format_1(

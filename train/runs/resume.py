@@ -11,10 +11,11 @@ from modekit.train.config.compare import CODE_KEYS, changed_settings
 from modekit.train.config.layers import merge
 from modekit.train.config.plugins import short_name
 from modekit.train.config.settings import Flat, Settings
+from modekit.train.data.sources import Sources
 from modekit.train.hardware import distributed
 from modekit.train.methods.registry import resolve
-from modekit.train.runs.folder import code_of, mechanism_name
-from modekit.train.runs.images import SplitRecord, differences
+from modekit.train.runs.folder import begin, code_of, mechanism_name
+from modekit.train.runs.images import SplitRecord, differences, record_of
 from modekit.train.runs.load import stored_settings
 from modekit.train.styles.mechanism import StyleMechanism
 
@@ -72,7 +73,21 @@ def check_same_mechanism(run: Run, mechanism: StyleMechanism | None) -> None:
         )
 
 
-def check_same_data(run: Run, record: SplitRecord) -> None:
+def begin_or_check(
+    run: Run,
+    resuming: bool,
+    settings: Settings,
+    data: StrPath,
+    sources: Sources,
+    mechanism: StyleMechanism | None,
+) -> None:
+    if resuming:
+        _check_same_data(run, record_of(sources))
+    else:
+        begin(run, settings, data, sources, mechanism)
+
+
+def _check_same_data(run: Run, record: SplitRecord) -> None:
     if not (run / Run.SPLIT).exists():  # killed before its first step
         write_json(run / Run.SPLIT, record, indent=None)
     elif changes := differences(run.read(Run.SPLIT), record):

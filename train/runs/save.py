@@ -1,5 +1,7 @@
 """Saving a run's classifier, without what only training needs."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
@@ -26,6 +28,12 @@ def save_model(run: Run, method: Method, settings: Settings, card: Card, images:
         description.needs_code = True
     elif settings.method in METHODS and not description.search_needs_code():
         weights = {name: value for name, value in weights.items() if name.startswith(_KEPT)}
+    write_model(run, weights, description, card)
+
+
+def write_model(
+    run: Run, weights: Mapping[str, Tensor], description: Description, card: Card
+) -> None:
     if (manifest := run.manifest())["format"] != RUN_FORMAT:  # an earlier modekit began the run
         write_json(run / Run.MANIFEST, manifest | {"format": RUN_FORMAT})
     save_tensors(run / Run.WEIGHTS, weights, description.model_dump(mode="json"))

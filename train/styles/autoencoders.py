@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from modekit.core.errors import InputError
+from modekit.train.config.settings import ModelSettings
 from modekit.train.models.backbones import build_backbone
 from modekit.train.models.weights import read_weights
 
@@ -39,7 +40,7 @@ class ResNetEncoder(Encoder):
 
     def __init__(self, pretrained: bool) -> None:
         super().__init__()
-        backbone = build_backbone("resnet18", (64, 64), pretrained)
+        backbone = build_backbone("resnet18", (64, 64), ModelSettings(pretrained=pretrained))
         resnet: Any = backbone.network
         self.register_buffer("mean", torch.tensor(backbone.mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(backbone.std).view(3, 1, 1))

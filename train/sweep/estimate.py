@@ -15,7 +15,7 @@ from modekit.train.engine.method import Method, updater_for, use_bfloat16
 from modekit.train.engine.training import evaluation_period
 from modekit.train.fit.defaults import choose_length, with_size
 from modekit.train.hardware.devices import choose_device, uses_bfloat16
-from modekit.train.methods.registry import build_method, choose_mechanism
+from modekit.train.methods.registry import build_method, choose_mechanism, is_probe
 from modekit.train.sweep.tasks import Task
 from modekit.train.sweep.variants import Variant
 
@@ -41,6 +41,9 @@ def seconds_for(
     method = build(variant, tasks, classes, device).to(device)
     sized = with_size(variant.settings, device)
     training, scoring = _seconds_an_image(method, sized, classes, device)
+    if is_probe(sized):  # each image is encoded once, for all tasks
+        used = {name for task in tasks for name in (*task.sources, task.job.target)}
+        return scoring * sum(counts[name] for name in used)
     total = 0.0
     for task in tasks:
         settings = task.settings()

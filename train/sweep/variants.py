@@ -15,8 +15,9 @@ from modekit.train.config.layers import flat_settings, gather, is_general, merge
 from modekit.train.config.plugins import short_name
 from modekit.train.config.settings import Count, Flat, Names, Options, Settings, canonical_name
 from modekit.train.fit.parent import inherited_settings
-from modekit.train.methods.registry import find_method, resolve
+from modekit.train.methods.registry import find_method, is_probe, resolve
 from modekit.train.models.backbones import small_side
+from modekit.train.runs.migrate import lacked_quick_gelu
 
 _BATCH = {"batch_size", "batch_per_domain"}
 
@@ -41,8 +42,11 @@ class Variant:
     settings: Settings
 
     def drawn(self, draw: int, seed: int, target: str | None) -> Flat:
-        """Draw 0 is the defaults. All methods get the same draw of a setting, which pairs them."""
-        if draw == 0:
+        """Draw 0 is the defaults. All methods get the same draw of a setting, which pairs them.
+
+        A probe tunes itself.
+        """
+        if draw == 0 or is_probe(self.settings):
             return {}
         common = space.DIGITS if small_side(self.settings.backbone) else space.PHOTOS
         fixed = self.fixed | _BATCH if self.fixed & _BATCH else self.fixed
@@ -92,6 +96,9 @@ def read_variants(
             given = gather(None, None, explicit)
             stored = begun.get(name, {})
             inherited = {key: stored.get(key, v) for key, v in inherited_settings(given).items()}
+            older = stored and "model.quick_gelu" not in stored
+            if older and lacked_quick_gelu(stored["backbone"]):
+                inherited["model.quick_gelu"] = False
             variants[name] = Variant(name, frozenset(explicit), resolve(merge(inherited, given)))
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
