@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from modekit.cli import options
 from modekit.cli.data import Data
 from modekit.cli.show import Json, percent, print_json, say, table
 
 if TYPE_CHECKING:
-    from modekit.train import TrainResult
+    from modekit.train import AutoResult, TrainResult
 
 RunFolder = Annotated[
     Path | None, Argument(metavar="[RUN]", help="A run. [default: the newest under runs/]")
@@ -35,6 +35,12 @@ def train(
     ] = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="[default: under runs/]")] = None,
     *,
+    auto: Annotated[
+        bool, Option("--auto", help="Try heads on CLIP and DINOv2, and MODE; keep the best.")
+    ] = False,
+    budget: Annotated[
+        float | None, Option(metavar="MINUTES", help="The time that --auto may take.")
+    ] = None,
     settings: options.SettingFlags,
     preset: options.Preset = None,
     config: options.Config = None,
@@ -43,8 +49,24 @@ def train(
 ) -> None:
     """Train a classifier on labelled domains."""
     from modekit import train as training
+    from modekit.train.auto.search import is_search
     from modekit.train.hardware import distributed
 
+    given = settings.merged()
+    if auto or (resume and out and is_search(out)):
+        found = training.train_auto(
+            data,
+            target=target,
+            out=out,
+            budget=budget,
+            preset=preset,
+            config=config,
+            settings={"method": method, **given} if method else given,
+            resume=resume,
+        )
+        return print_json(found) if json else _show_choice(found)
+    if budget is not None:
+        raise BadParameter("It caps --auto, and needs it.", param_hint="--budget")
     result = training.train(
         data,
         target=target,
@@ -52,11 +74,32 @@ def train(
         out=out,
         preset=preset,
         config=config,
-        settings=settings.merged(),
+        settings=given,
         resume=resume,
     )
     if distributed.is_main_process():
         print_json(result) if json else _show(result)
+        if not (json or method or config or given.keys() & {"method", "init", "teacher"}):
+            say("For the most accurate model that this data allows, add --auto.")
+
+
+def _show_choice(result: "AutoResult") -> None:
+    rows = [
+        [
+            f"{'*' if each.chosen else ' '} {each.name}",
+            percent(each.held_out_accuracy),
+            "-" if each.bytes is None else f"{each.bytes / 1e6:.1f} MB",
+            "-" if each.images_per_second is None else f"{each.images_per_second:,.1f}",
+        ]
+        for each in result.candidates
+    ]
+    table(["  candidate", "held out", "size", "images/s"], rows)
+    for each in result.candidates:
+        if each.chosen:
+            say(f"Chose {each.name}, as {result.reason}.")
+        elif each.note:
+            say(f"{each.name} was {each.note}.")
+    _show(result)
 
 
 def _show(result: "TrainResult") -> None:

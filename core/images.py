@@ -112,6 +112,13 @@ def _name_of(source: StrPath | bytes | Image.Image) -> str:
     return "an image's bytes" if isinstance(source, bytes) else os.fspath(source)
 
 
+def stored_size(path: str) -> tuple[int, int] | None:
+    """The height and width in a file's header, if Pillow can read it."""
+    with suppress(*_DAMAGE, Image.DecompressionBombError), open_bytes(path) as file:
+        return Image.open(file, formats=_formats()).size[::-1]
+    return None
+
+
 def stored_range(path: str) -> depth.PixelRange | None:
     """The least and the greatest value in a file of more than 8 bits a channel, if they differ."""
     with suppress(*_DAMAGE, ImportError, depth.UnsupportedImage), open_bytes(path) as file:

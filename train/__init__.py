@@ -1,5 +1,7 @@
 """Labelled domains in, a run out."""
 
+from modekit.train.auto.candidates import Candidate
+from modekit.train.auto.run import AutoResult, train_auto
 from modekit.train.config.settings import Options
 from modekit.train.data.examples import Batch
 from modekit.train.data.mnist import make_mnist
@@ -16,7 +18,9 @@ from modekit.train.styles.fourier import FourierStyle
 from modekit.train.styles.mechanism import StyleMechanism
 
 __all__ = [
+    "AutoResult",
     "Batch",
+    "Candidate",
     "ExploreResult",
     "Explorer",
     "FourierStyle",
@@ -36,4 +40,5 @@ __all__ = [
     "load_run",
     "make_mnist",
     "train",
+    "train_auto",
 ]

@@ -122,6 +122,8 @@ def _from_timm(name: str, size: tuple[int, int], settings: ModelSettings) -> Bac
     arguments = blueprint.arguments | {"num_classes": 0}
     if blueprint.needs_quick_gelu and settings.quick_gelu:
         arguments["act_layer"] = "quick_gelu"
+    if file and name.lower() in SHORT_NAMES:
+        arguments["weight_init"] = "skip"  # drawing weights takes longer than reading them
 
     def create(**extra: object) -> nn.Module:
         config = blueprint.config

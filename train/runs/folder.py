@@ -43,7 +43,7 @@ def claimed(out: StrPath | None, method: str) -> Iterator[Run]:
 @contextmanager
 def _locked(out: StrPath | None, method: str) -> Iterator[Run]:
     try:
-        path = _new_folder(method) if out is None else Path(out)
+        path = new_folder(method) if out is None else Path(out)
         path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path / ".lock", timeout=0)
         held = lock.acquire()
@@ -56,7 +56,7 @@ def _locked(out: StrPath | None, method: str) -> Iterator[Run]:
         yield Run(path)
 
 
-def _new_folder(method: str) -> Path:
+def new_folder(method: str) -> Path:
     RUNS.mkdir(exist_ok=True)
     while True:
         path = RUNS / f"{time.strftime('%Y%m%d-%H%M%S')}-{method.rpartition(':')[2].lower()}"

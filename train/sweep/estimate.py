@@ -40,7 +40,7 @@ def seconds_for(
     device = choose_device(variant.settings.device)
     method = build(variant, tasks, classes, device).to(device)
     sized = with_size(variant.settings, device)
-    training, scoring = _seconds_an_image(method, sized, classes, device)
+    training, scoring = seconds_an_image(method, sized, classes, device)
     if is_probe(sized):  # each image is encoded once, for all tasks
         used = {name for task in tasks for name in (*task.sources, task.job.target)}
         return scoring * sum(counts[name] for name in used)
@@ -59,9 +59,10 @@ def seconds_for(
     return total
 
 
-def _seconds_an_image(
+def seconds_an_image(
     method: Method, settings: Settings, classes: int, device: torch.device
 ) -> tuple[float, float]:
+    """In a training step, and in scoring."""
     use_bfloat16(method, uses_bfloat16(settings.precision, device))
     size, update = (
         batch_size(settings, method.domains, _MOST_TIMED_IMAGES),

@@ -1,8 +1,11 @@
 import json
+from pathlib import Path
 
+import numpy as np
 import open_clip
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 
 from modekit.train import train
@@ -80,3 +83,17 @@ def probe(few_shapes):
         return train(data, settings={"strength": 1e-3, **dict(settings)}, **recipe | changes)
 
     return run
+
+
+@pytest.fixture
+def colours():
+    """Three domains, in which a random backbone can tell red from blue."""
+    generator = np.random.default_rng(0)
+    for domain, level in (("dark", 60), ("grey", 100), ("light", 140)):
+        for name, channel in (("red", 0), ("blue", 2)):
+            Path("colours", domain, name).mkdir(parents=True)
+            for number in range(8):
+                pixels = generator.integers(level, level + 40, (16, 24, 3), np.uint8)
+                pixels[..., channel] += 70
+                Image.fromarray(pixels).save(f"colours/{domain}/{name}/{number}.png")
+    return Path("colours")

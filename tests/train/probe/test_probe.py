@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from modekit.core import InputError, ModekitError, evaluate
 from modekit.export import export
@@ -17,20 +16,6 @@ from modekit.train.probe import features
 from modekit.train.probe.folds import judging_rows, leave_sources_out, sample_rows
 from modekit.train.probe.names import class_texts
 from modekit.train.sweep import sweep
-
-
-@pytest.fixture
-def colours():
-    """Three domains, in which a random backbone can tell red from blue."""
-    generator = np.random.default_rng(0)
-    for domain, level in (("dark", 60), ("grey", 100), ("light", 140)):
-        for name, channel in (("red", 0), ("blue", 2)):
-            Path("colours", domain, name).mkdir(parents=True)
-            for number in range(8):
-                pixels = generator.integers(level, level + 40, (16, 24, 3), np.uint8)
-                pixels[..., channel] += 70
-                Image.fromarray(pixels).save(f"colours/{domain}/{name}/{number}.png")
-    return Path("colours")
 
 
 def sources_of(data, **given):
