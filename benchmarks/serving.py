@@ -1,0 +1,214 @@
+"""`modekit serve` under load. The clients run on the same cores as the server.
+
+python benchmarks/serving.py MODEL.onnx FOLDER [--device cuda]    its rate and latencies
+python benchmarks/serving.py MODEL.onnx FOLDER --soak 20000       its answers and memory (Linux)
+"""
+
+import argparse
+import io
+import json
+import random
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from common import hardware, interleaved, modekit
+from PIL import Image
+
+from modekit.cli.show import table
+from modekit.core.data.listing import list_images
+from modekit.infer import Predictor, predict
+
+CLIENTS, STALLED = 8, 50
+TOLERANCE = {"cpu": 1e-5, "cuda": 5e-3}
+PREDICT = "modekit predict, without its start-up"
+
+
+class Server:
+    """Each thread keeps a connection of its own."""
+
+    def __init__(self, port: int, stack: ExitStack) -> None:
+        self._port, self._stack, self._own = port, stack, threading.local()
+
+    def connect(self) -> HTTPConnection:
+        return HTTPConnection("127.0.0.1", self._port, timeout=120)
+
+    def ask(self, path: str, body: bytes | None = None) -> tuple[int, bytes]:
+        if not hasattr(self._own, "connection"):
+            self._own.connection = self._stack.enter_context(closing(self.connect()))
+        self._own.connection.request("GET" if body is None else "POST", path, body)
+        reply = self._own.connection.getresponse()
+        return reply.status, reply.read()
+
+    def begin(self, length: int) -> HTTPConnection:
+        """A request of which only the first bytes are sent."""
+        connection = self.connect()
+        connection.request("POST", "/predict", b"\xff\xd8", {"Content-Length": str(length)})
+        return connection
+
+    @contextmanager
+    def stalled_clients(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for _ in range(STALLED):
+                stack.enter_context(closing(self.begin(1000)))
+            yield
+
+    def metric(self, name: str) -> float:
+        return float(re.findall(rf"^{name} (.*)", self.ask("/metrics")[1].decode(), re.M)[0])
+
+
+@contextmanager
+def started(command: Sequence[object]) -> Iterator[Server]:
+    words = list(map(str, command))
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as process, ExitStack() as stack:
+        stack.callback(process.terminate)
+        assert process.stdout
+        yield Server(int(process.stdout.readline().rsplit(b":", 1)[-1]), stack)
+
+
+def measure_rates(ours: Server, paths: list[str], given: argparse.Namespace) -> None:
+    files, latencies = [Path(path).read_bytes() for path in paths], dict[str, list[float]]()
+
+    def load(name: str, server: Server, stalled: bool = False, clients: int = CLIENTS) -> None:
+        def timed(file: bytes) -> float:
+            start = time.perf_counter()
+            assert server.ask("/predict", file)[0] == 200
+            return time.perf_counter() - start
+
+        with (
+            ThreadPoolExecutor(clients) as pool,
+            server.stalled_clients() if stalled else ExitStack(),
+        ):
+            latencies.setdefault(name, []).extend(
+                pool.map(timed, files[: None if clients > 1 else 30])
+            )
+
+    def from_disk(some: list[str]) -> Callable[[], object]:
+        return lambda: predict(given.model, some, out=io.StringIO(), device=given.device)
+
+    plain_endpoint = [sys.executable, Path(__file__).with_name("plain_endpoint.py")]
+    with started([*plain_endpoint, given.model, given.device]) as plain:
+        servers = {"modekit serve": ours, "a plain endpoint": plain}
+        for name, server in servers.items():
+            load(f"{name}, one client", server, clients=1)
+        jobs = {name: partial(load, name, server) for name, server in servers.items()}
+        beside = f"modekit serve, beside {STALLED} stalled clients"
+        jobs |= {beside: partial(load, beside, ours, stalled=True)}
+        jobs |= {PREDICT: from_disk(paths), "start-up": from_disk(paths[:1])}
+        seconds = {name: np.array(each) for name, each in interleaved(jobs, given.rounds).items()}
+    seconds[PREDICT] -= seconds.pop("start-up").min()
+
+    def milliseconds(name: str) -> list[str]:
+        found = np.percentile(latencies[name], [50, 95, 99]) if name in latencies else []
+        return [f"{1000 * each:.0f}" for each in found] or [""] * 3
+
+    rows = []
+    for name, own in seconds.items():
+        shares = seconds[PREDICT] / own
+        share = f"{median(shares):.0%} ({shares.min():.0%} to {shares.max():.0%})"
+        rows.append([name, f"{len(files) / median(own):.1f}", share, *milliseconds(name)])
+    rows += [[name, "", "", *milliseconds(name)] for name in latencies if name not in seconds]
+    table(
+        [f"{CLIENTS} clients", "images a second", "of predict's", "median ms", "95%", "99%"], rows
+    )
+    mean = ours.metric("modekit_batch_size_sum") / ours.metric("modekit_batch_size_count")
+    print(f"A batch had {mean:.1f} images on average")
+
+
+def bad_requests(server: Server, file: bytes) -> list[tuple[Callable[[], int], int]]:
+    """Each with the status that it must get."""
+
+    def post(path: str, body: bytes) -> Callable[[], int]:
+        return lambda: server.ask(path, body)[0]
+
+    def too_long() -> int:
+        with closing(server.begin(10**9)) as connection:
+            return connection.getresponse().status
+
+    def after_hanging_up() -> int:
+        server.begin(1000).close()
+        return server.ask("/no/such/page")[0]
+
+    Image.new("1", (9000, 9000)).save(huge := io.BytesIO(), "PNG")
+    return [
+        (post("/predict", b""), 422),
+        (post("/predict", b"no image"), 422),
+        (post("/predict", file[: len(file) // 2]), 422),
+        (post("/predict", huge.getvalue()), 413),
+        (post("/predict?top_k=0", file), 400),
+        (post("/v2/models/model/infer", b'{"inputs": ['), 400),
+        (too_long, 413),
+        (after_hanging_up, 404),
+    ]
+
+
+def soak(server: Server, paths: list[str], given: argparse.Namespace) -> bool:
+    """An answer is right if it has the probabilities that its own file gets without a server."""
+    files, tolerance = [Path(path).read_bytes() for path in paths], TOLERANCE[given.device]
+    predictions = Predictor(given.model, device=given.device).predict(files)
+    expected = np.stack([each.probabilities for each in predictions])
+    alike = [np.abs(expected - row).max(axis=1) <= 2 * tolerance for row in expected]
+    distinct = np.flatnonzero(np.sum(alike, axis=1) == 1)  # so that any mix-up shows
+    bad = bad_requests(server, files[0])
+
+    def outcome(number: int) -> str:
+        try:
+            if number % 10 == 0:
+                send, status = bad[number // 10 % len(bad)]
+                return "refused as it should be" if send() == status else "wrong"
+            own = random.Random(number).choice(distinct)
+            status, body = server.ask("/predict?probabilities=true", files[own])
+        except (OSError, HTTPException):
+            return "lost"
+        rows = json.loads(body)["predictions"] if status == 200 else []
+        found = [list(row["probabilities"].values()) for row in rows]
+        right = len(found) == 1 and np.abs(found[0] - expected[own]).max() <= tolerance
+        return "right" if right else "wrong"
+
+    counts, megabytes = Counter[str](), []
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        for numbers in np.array_split(np.arange(given.soak), 10):
+            with server.stalled_clients():
+                counts.update(pool.map(outcome, numbers.tolist()))
+            megabytes.append(
+                pool.submit(server.metric, "process_resident_memory_bytes").result() / 1e6
+            )
+    print(f"{given.soak} requests on {len(distinct)} files, beside {STALLED} stalled clients")
+    print(", ".join(f"{counts[kind]} {kind}" for kind in sorted({*counts, "lost", "wrong"})))
+    print("The server's megabytes after each tenth:", *(f"{each:.0f}" for each in megabytes))
+    return not counts["lost"] and not counts["wrong"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("folder")
+    parser.add_argument("--device", choices=TOLERANCE, default="cpu")
+    parser.add_argument("--images", type=int, default=300)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--soak", type=int, metavar="REQUESTS")
+    given = parser.parse_args()
+    paths = list(list_images([given.folder], []))
+    paths = random.Random(0).sample(paths, min(given.images, len(paths)))
+    print(f"{hardware()}, on {given.device}")
+    options = ["--port", 0, "--name", "model", "--device", given.device]
+    with started(modekit("serve", given.model, *options)) as server:
+        if not given.soak:
+            measure_rates(server, paths, given)
+        elif not soak(server, paths, given):
+            sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()
