@@ -1,12 +1,13 @@
-"""`modekit serve` under load. The clients run on the same cores as the server.
+"""`modekit serve` under load. The clients run on the same cores as the server. For Linux.
 
 python benchmarks/serving.py MODEL.onnx FOLDER [--device cuda]    its rate and latencies
-python benchmarks/serving.py MODEL.onnx FOLDER --soak 20000       its answers and memory (Linux)
+python benchmarks/serving.py MODEL.onnx FOLDER --soak 20000       its answers and memory
 """
 
 import argparse
 import io
 import json
+import os
 import random
 import re
 import subprocess
@@ -38,8 +39,12 @@ PREDICT = "modekit predict, without its start-up"
 class Server:
     """Each thread keeps a connection of its own."""
 
-    def __init__(self, port: int, stack: ExitStack) -> None:
-        self._port, self._stack, self._own = port, stack, threading.local()
+    def __init__(self, pid: int, port: int, stack: ExitStack) -> None:
+        self._pid, self._port, self._stack, self._own = pid, port, stack, threading.local()
+
+    def cpu_seconds(self) -> float:
+        user, system = Path(f"/proc/{self._pid}/stat").read_text().split()[13:15]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
     def connect(self) -> HTTPConnection:
         return HTTPConnection("127.0.0.1", self._port, timeout=120)
@@ -74,7 +79,7 @@ def started(command: Sequence[object]) -> Iterator[Server]:
     with subprocess.Popen(words, stdout=subprocess.PIPE) as process, ExitStack() as stack:
         stack.callback(process.terminate)
         assert process.stdout
-        yield Server(int(process.stdout.readline().rsplit(b":", 1)[-1]), stack)
+        yield Server(process.pid, int(process.stdout.readline().rsplit(b":", 1)[-1]), stack)
 
 
 def measure_rates(ours: Server, paths: list[str], given: argparse.Namespace) -> None:
@@ -106,7 +111,19 @@ def measure_rates(ours: Server, paths: list[str], given: argparse.Namespace) -> 
         beside = f"modekit serve, beside {STALLED} stalled clients"
         jobs |= {beside: partial(load, beside, ours, stalled=True)}
         jobs |= {PREDICT: from_disk(paths), "start-up": from_disk(paths[:1])}
-        seconds = {name: np.array(each) for name, each in interleaved(jobs, given.rounds).items()}
+
+        def cpu_seconds() -> float:
+            return time.process_time() + ours.cpu_seconds() + plain.cpu_seconds()
+
+        def metered(name: str) -> None:
+            before = cpu_seconds()
+            jobs[name]()
+            cpu[name] += (cpu_seconds() - before) / given.rounds
+
+        cpu = dict.fromkeys(jobs, 0.0)
+        timed = interleaved({name: partial(metered, name) for name in jobs}, given.rounds)
+    seconds = {name: np.array(each) for name, each in timed.items()}
+    cpu[PREDICT] -= cpu["start-up"]
     seconds[PREDICT] -= seconds.pop("start-up").min()
 
     def milliseconds(name: str) -> list[str]:
@@ -117,10 +134,27 @@ def measure_rates(ours: Server, paths: list[str], given: argparse.Namespace) -> 
     for name, own in seconds.items():
         shares = seconds[PREDICT] / own
         share = f"{median(shares):.0%} ({shares.min():.0%} to {shares.max():.0%})"
-        rows.append([name, f"{len(files) / median(own):.1f}", share, *milliseconds(name)])
-    rows += [[name, "", "", *milliseconds(name)] for name in latencies if name not in seconds]
+        rows.append(
+            [
+                name,
+                f"{len(files) / median(own):.1f}",
+                share,
+                f"{1000 * cpu[name] / len(files):.1f}",
+                *milliseconds(name),
+            ]
+        )
+    rows += [[name, "", "", "", *milliseconds(name)] for name in latencies if name not in seconds]
     table(
-        [f"{CLIENTS} clients", "images a second", "of predict's", "median ms", "95%", "99%"], rows
+        [
+            f"{CLIENTS} clients",
+            "images a second",
+            "of predict's",
+            "CPU ms each",
+            "median ms",
+            "95%",
+            "99%",
+        ],
+        rows,
     )
     mean = ours.metric("modekit_batch_size_sum") / ours.metric("modekit_batch_size_count")
     print(f"A batch had {mean:.1f} images on average")
