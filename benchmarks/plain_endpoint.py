@@ -26,7 +26,7 @@ def main() -> None:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         print(f"Serving on http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
-        uvicorn.Server(uvicorn.Config(app, log_level="error")).run([listener])
+        uvicorn.Server(uvicorn.Config(app, http="h11", log_level="error")).run([listener])
 
 
 if __name__ == "__main__":

@@ -55,6 +55,7 @@ def serve(
     predictor = Predictor(model, device=device, batch_size=batch_size, threads=threads)
     config = uvicorn.Config(
         create_app(predictor, name=name, token=token, limits=limits),
+        http="h11",  # httptools drops the body of a request that offers HTTP/2, as Java's do
         ws="none",
         log_config=None,
         log_level="error",

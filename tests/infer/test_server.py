@@ -359,6 +359,8 @@ def test_sigterm_finishes_the_requests_under_way(process, onnx_file, file, monke
         address, port = server.stdout.readline().rsplit(":", 1)
         client = Client(int(port))
         assert address == "Serving on http://127.0.0.1" and client.ask("/card")[0] == 401
+        offer = {"connection": "Upgrade", "upgrade": "h2c", "authorization": "Bearer sesame"}
+        assert client.ask("/predict", file, **offer)[0] == 200
         connection = stack.enter_context(client.connect())
         headers = {"Authorization": "Bearer sesame", "Content-Length": len(file)}
         connection.request("POST", "/predict", file[:10], headers)
