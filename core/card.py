@@ -90,6 +90,16 @@ class UnknownRule(_Record):
     set_on: Literal["held-out sources", "validation images"]
 
 
+class TeacherRecord(_Record):
+    """The model that this one learned from. `digest` is the SHA-256 of its weights' file."""
+
+    name: str
+    digest: str
+    method: str
+    backbone: str
+    sources: tuple[str, ...]
+
+
 class Card(_Record):
     """What a model takes, what it returns, and what it has seen."""
 
@@ -101,6 +111,7 @@ class Card(_Record):
     interpolation: Interpolation = "bilinear"
     method: str
     backbone: str
+    teacher: TeacherRecord | None = Field(default=None, exclude_if=lambda given: given is None)
     precision: str = "fp32"
     temperature: float = 1.0
     validation_accuracy: float | None = None

@@ -16,6 +16,7 @@ from modekit.train.hardware.devices import free_memory, upload
 
 _SHARE_OF_GPU_MEMORY = 0.25
 _UPLOAD_ROWS = 512
+TEACHER = "teacher"  # the name of a teacher's probabilities in `cached`
 
 
 class RowSource(Protocol):

@@ -56,6 +56,7 @@ def train(
     swad: bool | None = None,
     device: str | None = None,
     init: StrPath | None = None,
+    teacher: StrPath | None = None,
     preset: str | None = None,
     config: StrPath | None = None,
     settings: Mapping[str, object] | None = None,
@@ -64,7 +65,7 @@ def train(
 ) -> TrainResult:
     """Train on the domains in `data`, except `target`, which is scored once at the end.
 
-    The keywords from `target` to `init`, but for `out`, are settings, with the meanings and the
+    The keywords from `target` to `teacher`, but for `out`, are settings, with the meanings and the
     defaults of docs/training.md. Later wins: `preset`, `config`, those keywords, `settings`.
 
     Args:
@@ -72,6 +73,7 @@ def train(
         method: A name from `list_methods`, `FILE.py:Class`, or a subclass of `Method`.
         out: A new or empty folder for the run. By default one under `runs/`.
         init: A run to start from, whose method and settings become the defaults.
+        teacher: A run or an ONNX file, whose answers MODE learns beside the labels.
         preset: A recipe, such as `best` or `pacs`.
         config: A TOML file of settings.
         settings: Any setting or option of the method, by the keys of `--set`.
@@ -91,7 +93,7 @@ def train(
         **{"target": target, "sources": sources, "method": method, "backbone": backbone},
         **{"size": size, "fit": fit, "epochs": epochs, "steps": steps, "batch_size": batch_size},
         **{"lr": lr, "seed": seed, "select_by": select_by, "device": device, "init": init},
-        "swad": swad,
+        **{"swad": swad, "teacher": teacher},
     }
     named = {key: value for key, value in flags.items() if value is not None}
     given = gather(preset, config, named, settings or {})

@@ -36,7 +36,8 @@ def make_card(training: Training, sources: Sources, logits: Tensor) -> Card:
     weights = training.batches.sampler.domain_weights if learned is None else learned
     temperature = fit_temperature(logits, training.validation.labels)
     validation = training.validation.predictions(logits / temperature)
-    return full_card(training.settings, sources, weights, temperature, validation)
+    card = full_card(training.settings, sources, weights, temperature, validation)
+    return card.model_copy(update={"teacher": training.teacher})
 
 
 def full_card(

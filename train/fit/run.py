@@ -24,6 +24,7 @@ from modekit.train.fit.finish import finish
 from modekit.train.fit.parent import build_from_parent, open_parent, say_what_differs
 from modekit.train.fit.probe import fit_probe_run
 from modekit.train.fit.result import TrainResult, stored_result
+from modekit.train.fit.teaching import training_examples
 from modekit.train.hardware import distributed
 from modekit.train.hardware.devices import (
     choose_device,
@@ -110,7 +111,8 @@ def _prepare(
     fresh: bool,
 ) -> Training:
     """Build all that the loop needs, and settle the settings that depend on it."""
-    batches = Batches(sources.examples(sources.training), settings, device)
+    examples, teacher = training_examples(settings, sources, device)
+    batches = Batches(examples, settings, device)
     epochs, steps = defaults.choose_length(settings, batches.steps_per_epoch, device)
     settings = settings.model_copy(update={"epochs": epochs})
     parent = open_parent(settings.init, sources) if fresh and settings.init else None
@@ -124,4 +126,4 @@ def _prepare(
     # A parent that lacks a class could win by never predicting a rare one.
     competes = parent is not None and not parent.new_classes()
     updater = updater_for(method, settings)
-    return Training(settings, method, updater, batches, validation, steps, competes)
+    return Training(settings, method, updater, batches, validation, steps, competes, teacher)

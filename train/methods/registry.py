@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from modekit.core.console import log
-from modekit.core.errors import InputError
+from modekit.core.errors import InputError, listing
 from modekit.train.config.layers import merge, method_of, validate
 from modekit.train.config.plugins import Plugins
 from modekit.train.config.settings import Flat, Settings, canonical_name
@@ -92,6 +92,9 @@ def resolve(given: Flat) -> Settings:
     """Checked settings, with the backbone's and the method's defaults and all options filled in."""
     method = find_method(method_of(given))
     settings = validate(merge(method.defaults, given), method.Options)
+    if settings.teacher and not method.takes_teacher:
+        takers = listing(name for name, each in METHODS.items() if each.takes_teacher)
+        raise InputError(f"The method {settings.method} takes no --teacher. These do: {takers}.")
     expected = expected_input(settings.backbone, frozen=method is Probe)
     return validate(merge(expected, method.defaults, given), method.Options)
 

@@ -1,5 +1,6 @@
 """Claiming a folder for a run, and writing down what the run is."""
 
+import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,12 +13,13 @@ from filelock import FileLock, Timeout
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath, remove_partials, require_empty, write_json
 from modekit.core.formats import RUN_FORMAT
-from modekit.core.run import RUNS, Run
+from modekit.core.run import RUNS, Run, open_run
 from modekit.train.config.plugins import fingerprint, short_name
 from modekit.train.config.settings import Settings
 from modekit.train.data.sources import Sources
 from modekit.train.hardware import distributed
 from modekit.train.methods.registry import METHODS, OTHER_MECHANISMS, find_method, own_families
+from modekit.train.models.weights import reading_weights
 from modekit.train.runs.images import record_of
 from modekit.train.styles.mechanism import StyleMechanism
 
@@ -84,14 +86,27 @@ def begin(
 
 
 def code_of(settings: Settings) -> dict[str, str | None]:
-    """A digest of each file from outside the project that the run's training calls."""
+    """A digest of each file from outside the project that the run's training calls.
+
+    A teacher counts as one.
+    """
     classes: dict[str, type] = {}
     if settings.method not in METHODS:
         classes[settings.method] = find_method(settings.method)
     if settings.mechanism:
         classes[settings.mechanism] = OTHER_MECHANISMS.find(settings.mechanism)
     classes |= own_families(settings)
-    return {short_name(name): fingerprint(plugin) for name, plugin in classes.items()}
+    code = {short_name(name): fingerprint(plugin) for name, plugin in classes.items()}
+    return code | ({settings.teacher: model_digest(settings.teacher)} if settings.teacher else {})
+
+
+def model_digest(model: StrPath) -> str:
+    """Of an ONNX file, or of a run's weights."""
+    if not Path(model).exists():
+        raise InputError(f"{model} does not exist. Give a finished run, or an exported ONNX file.")
+    path = Path(model) if Path(model).is_file() else open_run(model) / Run.WEIGHTS
+    with reading_weights(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def mechanism_name(mechanism: StyleMechanism | None) -> str | None:
