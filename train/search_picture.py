@@ -105,7 +105,10 @@ def explore(
             for family, name in enumerate(explorer.names):
                 pictures = explorer.restyle(family, batch[:count], batch.roll(1, dims=0)[:count])
                 columns.append(column(pictures, [name[:22]] * count))
-        kept = [explorer.names[family][:22] for family in found.families.argmax(dim=1)]
+        kept = [
+            "\n".join(name[:22] for name, part in zip(explorer.names, parts, strict=True) if part)
+            for parts in found.families.tolist()
+        ]
     else:
         for slot, providers in list(enumerate(palette.slots.T))[1 : _MOST_COLUMNS + 1]:
             pixels = to_pixels(explorer.pool(batch)[providers])

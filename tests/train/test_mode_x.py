@@ -112,7 +112,8 @@ def test_bad_settings_are_refused_before_training(settings, cause, quick):
 
 
 def test_the_search_keeps_each_images_hardest_family(build):
-    method, _, batch = build("mode-x", search="fast", families="own.py:Negative,own.py:Same")
+    options = {"search": "fast", "families": "own.py:Negative,own.py:Same", "chain": 1}
+    method, _, batch = build("mode-x", **options)
     torch.nn.init.normal_(method.classifier.head.weight, std=20)
     palette = method.explorer.palette(batch.images, batch.domains)
     found = method.explorer.search(method.classifier, palette, batch.labels)
@@ -120,7 +121,7 @@ def test_the_search_keeps_each_images_hardest_family(build):
     losses = torch.stack(
         [F.cross_entropy(method.classifier(view), batch.labels, reduction="none") for view in views]
     )
-    offered = F.one_hot(palette.families, 2).any(dim=1).T
+    offered = palette.families.any(dim=1).T
     hardest = losses.masked_fill(~offered, -1).argmax(dim=0)
     assert set(hardest.tolist()) == {0, 1} and torch.equal(found.families.argmax(dim=1), hardest)
     torch.testing.assert_close(found.images, views[hardest, torch.arange(len(hardest))])
@@ -130,11 +131,26 @@ def test_families_are_drawn_in_proportion_to_their_weights(build):
     method, _, batch = build("mode-x", size=16, images=2000, families="exposure,noise")
     method.explorer.weights.copy_(torch.tensor([3.0, 1.0]))
     drawn = method.explorer.palette(batch.images, batch.domains).families
-    assert drawn.float().mean() == pytest.approx(0.25, abs=0.03)
+    assert drawn[..., 1].mean() == pytest.approx(0.25, abs=0.03)
+
+
+def test_a_chain_applies_families_in_turn(build):
+    method, _, batch = build("mode-x", images=40, families="own.py:Negative,own.py:Same", chain=2)
+    palette = method.explorer.palette(batch.images, batch.domains)
+    negatives = 2 * palette.families[:, 0, 0]
+    assert set(negatives.tolist()) == {0, 1, 2}
+    expected = torch.where(negatives[:, None, None, None] == 1, 1 - batch.images, batch.images)
+    torch.testing.assert_close(palette.corner(1), expected)
 
 
 def test_consistency_adds_the_jensen_shannon_divergence(build):
-    options = {"families": "own.py:Negative", "consistency": 3, "share": 1, "beta": 0.25}
+    options = {
+        "families": "own.py:Negative",
+        "consistency": 3,
+        "share": 1,
+        "beta": 0.25,
+        "chain": 1,
+    }
     method, _, batch = build("mode-x", **options)
     torch.nn.init.normal_(method.classifier.head.weight, std=5)
     logits = [method.classifier(images) for images in (batch.images, 1 - batch.images)]
@@ -163,7 +179,14 @@ def colours(tmp_path):
 def test_a_family_that_destroys_the_label_is_weakened_and_named(cli, colours):
     command = ["train", colours, "--method", "mode-x", "--backbone", "convnet", "--size", 16]
     command += ["--steps", 60, "--batch-size", 8, "--set", "data.validation=0.5", "--json"]
-    outcome = cli(*command, "--set", "families=own.py:Erased,own.py:Same", "--select-by", "last")
+    outcome = cli(
+        *command,
+        "--set",
+        "families=own.py:Erased,own.py:Same",
+        "--set=chain=1",
+        "--select-by",
+        "last",
+    )
     explorer = load_run(outcome.json["run"], method="mode-x").explorer()
     erased, same = explorer.strengths
     assert erased < 0.95 and same == 1 and explorer.weights[0] > explorer.weights[1]

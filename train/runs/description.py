@@ -30,18 +30,19 @@ class InsertedModule(BaseModel):
 class StoredExplorer(BaseModel):
     """`mechanism` is a key of `MECHANISMS`, or None where it takes the user's code.
 
-    `families` are keys of `FAMILIES`, for MODE-X's search.
+    `families` are keys of `FAMILIES`, of which MODE-X's search applies `chain` in turn.
     """
 
     mechanism: str | None
     search: SearchOptions
     beta: float
     families: tuple[str, ...] = ()
+    chain: int = 1
 
     def build(self, mechanism: StyleMechanism, search: SearchOptions, card: Card) -> Explorer:
         if self.families:
             families = build_families(self.families, card.size)
-            return FamilyExplorer(families, search, card.size, len(card.sources))
+            return FamilyExplorer(families, search, card.size, len(card.sources), self.chain)
         return Explorer(mechanism, search, card.size, len(card.sources))
 
 
@@ -131,6 +132,7 @@ def describe(method: Method) -> Description:
     stored = StoredExplorer(
         mechanism=registered_name(explorer.mechanism) if known else None,
         families=families if known else (),
+        chain=getattr(explorer, "chain", 1),
         search=search_options(explorer.options.model_dump()),
         beta=method.explored_weight(),
     )

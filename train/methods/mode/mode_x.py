@@ -36,6 +36,7 @@ class FamilyOptions(ModeOptions):
     families: Annotated[
         Names, AfterValidator(lambda names: tuple(dict.fromkeys(map(canonical_name, names))))
     ] = Field(default=DEFAULT_FAMILIES, description="of styles; also adain, or FILE.py:Class")
+    chain: int = Field(default=1, ge=1, le=8, description="families that restyle an image in turn")
     keep: Annotated[tuple[Literal["colour", "texture"], ...], BeforeValidator(parse_names)] = Field(
         default=(), description="colour or texture, where the classes differ in it"
     )
@@ -74,7 +75,9 @@ class ModeX(Mode):
     def build_explorer(self, setup: Setup) -> FamilyExplorer:
         pretrained = setup.settings.model.pretrained and setup.fresh
         families = build_families(self.options.used_families(), setup.size, pretrained)
-        explorer = FamilyExplorer(families, self.options, setup.size, setup.domains)
+        explorer = FamilyExplorer(
+            families, self.options, setup.size, setup.domains, self.options.chain
+        )
         grey = torch.full((2, 3, *setup.size), 0.5)
         for family in range(len(families)):  # so that a faulty one fails before a run is begun
             explorer.restyle(family, grey, grey)

@@ -13,7 +13,7 @@ from modekit.train.models.classifier import Classifier
 from modekit.train.styles.explorer import Explorer, SearchOptions
 from modekit.train.styles.families.family import StyleFamily
 from modekit.train.styles.fourier import FourierStyle
-from modekit.train.styles.mechanism import StyleMechanism
+from modekit.train.styles.mechanism import StyleMechanism, mix
 from modekit.train.styles.search import Found, Palette, Watch
 
 
@@ -29,7 +29,10 @@ class _Pixels(StyleMechanism):
 
 @dataclass(frozen=True)
 class FamilyPalette(Palette):
-    """Each slot but the first holds the image in a style of the family `families` `[n, M]`."""
+    """Each slot but the first holds the image restyled.
+
+    `families` `[n, M, families]` is the part that each family has in each of those slots.
+    """
 
     families: Tensor
     measure: StyleMechanism
@@ -51,6 +54,7 @@ class FamilyExplorer(Explorer):
     Its `mechanism` only measures styles, by their amplitude spectra, as MODE-F's does.
 
     Attributes:
+        chain: How many families restyle an image, one after another.
         strengths: How strongly each family acts, from 0 to 1.
         weights: In what proportion the families are drawn.
     """
@@ -64,9 +68,11 @@ class FamilyExplorer(Explorer):
         options: SearchOptions,
         size: tuple[int, int],
         domains: int,
+        chain: int,
     ) -> None:
         super().__init__(FourierStyle(size), options, size, domains)
         self.names, self.families = tuple(families), nn.ModuleList(families.values())
+        self.chain = chain
         self.register_buffer("strengths", torch.ones(len(families)))
         self.register_buffer("weights", torch.ones(len(families)))
 
@@ -81,17 +87,20 @@ class FamilyExplorer(Explorer):
         own = torch.arange(count or len(images), device=images.device)[:, None]
         providers = self.pool(images)[self._providers(own, domains).T.flatten()]
         count, slots = len(own), len(providers) // len(own)
-        # The family whose exponential clock rings first is a draw in proportion to the weights.
-        clocks = self.weights.new_empty(slots * count, len(self.names)).exponential_()
-        families = (clocks / self.weights).argmin(dim=1)
-        restyled = self._restyle_each(images[:count].repeat(slots, 1, 1, 1), providers, families)
+        restyled, parts = images[:count].repeat(slots, 1, 1, 1), []
+        for _ in range(self.chain):
+            # The family whose exponential clock rings first is drawn in proportion to the weights.
+            clocks = self.weights.new_empty(len(restyled), len(self.names)).exponential_()
+            families = (clocks / self.weights).argmin(dim=1)
+            restyled = self._restyle_each(restyled, providers, families)
+            parts.append(F.one_hot(families, len(self.names)).float())
         return FamilyPalette(
             _Pixels(),
             styles=torch.cat([images[:count], restyled]).flatten(1),
             slots=own + count * torch.arange(slots + 1, device=own.device),
             content=images[:count],
             gamma=self.options.gamma,
-            families=families.view(slots, count).T,
+            families=torch.stack(parts).mean(0).view(slots, count, -1).transpose(0, 1),
             measure=self.mechanism,
         )
 
@@ -120,8 +129,7 @@ class FamilyExplorer(Explorer):
     ) -> FoundInFamilies:
         assert isinstance(palette, FamilyPalette)
         found = super().search(classifier, palette, labels, watch, **options)
-        parts = found.alpha[:, 1:, None] * F.one_hot(palette.families, len(self.names))
-        return FoundInFamilies(found.images, found.alpha, parts.sum(dim=1))
+        return FoundInFamilies(found.images, found.alpha, mix(found.alpha[:, 1:], palette.families))
 
     def _restyle_each(self, images: Tensor, providers: Tensor, families: Tensor) -> Tensor:
         restyled = torch.empty_like(images)
