@@ -184,10 +184,14 @@ def build():
     def make(method, backbone="convnet", size=32, images=12, domains=3, **settings):
         torch.manual_seed(0)
         chosen = resolve({"method": method, "backbone": backbone, **settings})
-        built = find_method(method)(Setup(chosen, (size, size), 4, domains, False))
+        built = find_method(method)(Setup(chosen, (size, size), 4, domains, False, rows=images))
         numbers = torch.arange(images)
         pixels = torch.rand(images, 3, size, size) * torch.rand(images, 3, 1, 1)
-        return built, updater_for(built, chosen), Batch(pixels, numbers % 4, numbers % domains)
+        return (
+            built,
+            updater_for(built, chosen),
+            Batch(pixels, numbers % 4, numbers % domains, rows=numbers),
+        )
 
     return make
 

@@ -16,6 +16,10 @@ def log_uniform(low: float, high: float) -> Draw:
     return lambda random: low * (high / low) ** random.random()
 
 
+def integer(low: int, high: int) -> Draw:
+    return lambda random: random.randint(low, high)
+
+
 def log_integer(low: float, high: float) -> Draw:
     return lambda random: int(low * (high / low) ** random.random())
 

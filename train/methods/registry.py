@@ -12,8 +12,12 @@ from modekit.train.config.plugins import Plugins
 from modekit.train.config.settings import Flat, Settings, canonical_name
 from modekit.train.engine.method import Method, Setup
 from modekit.train.hardware import seeds
+from modekit.train.methods.alignment.cdann import CDANN
 from modekit.train.methods.alignment.coral import CORAL
 from modekit.train.methods.alignment.dann import DANN
+from modekit.train.methods.alignment.er import ER
+from modekit.train.methods.alignment.mmd import MMD
+from modekit.train.methods.alignment.mmld import MMLD
 from modekit.train.methods.augmentation.ccfp import CCFP, LearnedPerturbation
 from modekit.train.methods.augmentation.cirl import CIRL
 from modekit.train.methods.augmentation.cnsn import CNSN, CrossSelfNorm
@@ -24,14 +28,25 @@ from modekit.train.methods.augmentation.fact import FACT
 from modekit.train.methods.augmentation.mixstyle import MixStyle
 from modekit.train.methods.augmentation.mixup import Mixup
 from modekit.train.methods.augmentation.padain import PAdaIN
+from modekit.train.methods.augmentation.sagnet import SagNet
 from modekit.train.methods.erm import ERM
+from modekit.train.methods.meta.arm import ARM
+from modekit.train.methods.meta.epi_fcr import EpiFCR
+from modekit.train.methods.meta.mldg import MLDG
+from modekit.train.methods.meta.mtl import MTL
 from modekit.train.methods.mode.mode_a import ModeA
 from modekit.train.methods.mode.mode_f import ModeF
 from modekit.train.methods.mode.mode_x import ModeX
 from modekit.train.methods.probe import Probe
+from modekit.train.methods.representation.eisnet import EISNet
+from modekit.train.methods.representation.jigen import JiGen
+from modekit.train.methods.representation.pcl import PCL, FeatureEncoder
+from modekit.train.methods.robust.and_mask import ANDMask
+from modekit.train.methods.robust.fishr import Fishr
 from modekit.train.methods.robust.groupdro import GroupDRO
 from modekit.train.methods.robust.irm import IRM
 from modekit.train.methods.robust.rsc import RSC
+from modekit.train.methods.robust.sand_mask import SANDMask
 from modekit.train.methods.robust.vrex import VREx
 from modekit.train.models.backbones import expected_input
 from modekit.train.models.classifier import Parent
@@ -60,11 +75,27 @@ METHODS: dict[str, type[Method]] = {
     "dann": DANN,
     "rsc": RSC,
     "probe": Probe,
+    "mmd": MMD,
+    "cdann": CDANN,
+    "sagnet": SagNet,
+    "fishr": Fishr,
+    "and-mask": ANDMask,
+    "sand-mask": SANDMask,
+    "mldg": MLDG,
+    "mtl": MTL,
+    "arm": ARM,
+    "er": ER,
+    "mmld": MMLD,
+    "epi-fcr": EpiFCR,
+    "jigen": JiGen,
+    "eisnet": EISNet,
+    "pcl": PCL,
 }
 # The inserted modules that act at test time too, which a run names. Each takes its channels.
 INSERTED_MODULES: dict[str, Callable[[int], nn.Module]] = {
     "learned-perturbation": LearnedPerturbation,
     "cross-self-norm": CrossSelfNorm,
+    "feature-encoder": FeatureEncoder,
 }
 OTHER_METHODS = Plugins[Method]("method", Method, "modekit.methods")
 OTHER_MECHANISMS = Plugins[StyleMechanism]("mechanism", StyleMechanism, "modekit.mechanisms")

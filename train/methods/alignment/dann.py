@@ -55,14 +55,15 @@ class DANN(Method):
         self._critic_settings = {"lr": rate, "weight_decay": options.critic_decay}
 
     def optimizers(self) -> dict[str, Trained]:
-        critic = Trained(self.critic.parameters(), self._critic_settings)
+        others = (p for name, p in self.named_parameters() if not name.startswith("classifier."))
+        critic = Trained(others, self._critic_settings)
         return {MAIN: Trained(self.classifier.parameters()), "critic": critic}
 
     def loss(self, batch: Batch) -> Losses:
         with torch.set_grad_enabled(not self._critics_turn(batch.step)):
             features = self.classifier.dropout(self.classifier.features(batch.images))
             risk = F.cross_entropy(self.classifier.head(features), batch.labels)
-        critic_loss = self._critic_loss(features.requires_grad_(), batch.domains)
+        critic_loss = self._critic_loss(features.requires_grad_(), batch)
         loss = risk - self.options.penalty_weight * critic_loss
         return {"loss": loss, "risk": risk, "critic_loss": critic_loss}
 
@@ -74,12 +75,19 @@ class DANN(Method):
             update(losses["loss"])
         return losses
 
+    def critic_losses(self, features: Tensor, batch: Batch) -> Tensor:
+        return F.cross_entropy(self.critic(features), batch.domains, reduction="none")
+
+    def critic_risk(self, losses: Tensor, batch: Batch) -> Tensor:
+        return losses.mean()
+
     def _critics_turn(self, step: int) -> bool:
         return (step + 1) % (self.options.critic_steps + 1) < self.options.critic_steps
 
-    def _critic_loss(self, features: Tensor, domains: Tensor) -> Tensor:
-        losses = F.cross_entropy(self.critic(features), domains, reduction="none")
-        if self.options.gradient_penalty:
-            (slopes,) = torch.autograd.grad(losses.sum(), features, create_graph=True)
-            losses = losses + self.options.gradient_penalty * slopes.square().sum(1)
-        return losses.mean()
+    def _critic_loss(self, features: Tensor, batch: Batch) -> Tensor:
+        losses = self.critic_losses(features, batch)
+        risk = self.critic_risk(losses, batch)
+        if not self.options.gradient_penalty:
+            return risk
+        (slopes,) = torch.autograd.grad(losses.sum(), features, create_graph=True)
+        return risk + self.options.gradient_penalty * slopes.square().sum(1).mean()

@@ -1,0 +1,1 @@
+"""Methods that learn from episodes, or learn to adapt to a domain."""

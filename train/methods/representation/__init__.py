@@ -1,0 +1,1 @@
+"""Methods that shape the features by a further task: a puzzle, or a contrast between images."""
