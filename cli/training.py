@@ -141,22 +141,39 @@ def explore(
     say(f"Wrote {result.path}")
 
 
-def methods(json: Json = False) -> None:
-    """List the training methods, with their papers and options."""
+def methods(
+    name: Annotated[
+        str | None, Argument(metavar="[METHOD]", help="Show this one's options.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """List the training methods by family, or one method's options."""
+    from modekit.core.errors import unknown
     from modekit.train import list_methods
 
+    every = list_methods()
+    found = [method for method in every if name is None or method.name == name.lower()]
+    if not found:
+        raise unknown("method", str(name), [method.name for method in every])
     if json:
-        return print_json({"methods": list_methods()})
-    for method in list_methods():
-        say(f"{method.name}: {method.paper}")
-        rows = [
-            [f"  {key}", _value(value), method.descriptions.get(key, "a general setting")]
-            for key, value in (method.options | method.settings).items()
-        ]
-        if rows:
-            table(["  option", "default", ""], rows, left=3)
-        say()
+        return print_json({"methods": found})
+    if name is None:
+        for family in dict.fromkeys(method.family for method in found):
+            say(family)
+            for method in (method for method in found if method.family == family):
+                say(f"  {method.name:<10} {method.paper}")
+        return say("\nFor a method's options: modekit methods METHOD")
+    [method] = found
+    say(f"{method.name}: {method.paper}")
+    rows = [
+        [key, _value(value), method.descriptions.get(key, "a general setting")]
+        for key, value in (method.options | method.settings).items()
+    ]
+    if rows:
+        table(["option", "default", ""], rows, left=3)
 
 
 def _value(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(value) or "none"
     return f"{value:.4g}" if isinstance(value, float) else str(value).lower()

@@ -43,7 +43,10 @@ def test_the_chain_with_its_json_keys(cli, shapes):
     assert from_file.keys() == bound.keys() and from_file["bound"] is None
     methods = {method["name"]: method for method in cli("methods", "--json").json["methods"]}
     assert methods["mode-f"]["options"]["search"] == "fast" and methods["erm"]["paper"]
-    assert "step_size" in cli("methods").out
+    assert "step_size" in cli("methods", "MODE-F").out
+    assert [line.split()[0] for line in cli("methods").out.splitlines()[:4]] == [
+        *("baseline", "erm", "mode", "mode-f")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -63,6 +66,7 @@ def test_the_chain_with_its_json_keys(cli, shapes):
         ("train DATA --config none.toml", "Cannot read none.toml"),
         ("train DATA --device cuda:99", "--device cpu"),
         ("train DATA --epoch 3", "--epochs"),
+        ("methods fisher", "Did you mean 'fishr'"),
         ("export", "No finished run under runs/"),
         ("export empty", "empty is not a run"),
         ("export RUN --out model.pt", "must end in .onnx"),

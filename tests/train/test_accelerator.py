@@ -32,6 +32,7 @@ EXTRA = {
         {"search": "fast", "providers": 2, "families": "blur,adain", "share": 1, "consistency": 1}
     ],
     "cirl": [{"mask_from": 0, "kept": 0.01}],
+    "epi-fcr": [{"episodes_from": 0}],
     "dann": [{"gradient_penalty": 1}],
 }
 ALWAYS = {name: {"chance": 1} for name in ("mixstyle", "dsu", "padain", "cnsn")}

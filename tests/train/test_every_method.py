@@ -22,6 +22,9 @@ EXTRA = {
     "padain": {"chance": 0.5},
     "dann": {"gradient_penalty": 0.1},
     "ddaig": {"width": 4},
+    "fishr": {"penalty_from": 2},
+    "epi-fcr": {"episodes_from": 2},
+    "arm": {"context_width": 4},
 }
 
 
@@ -54,7 +57,9 @@ def test_the_bound_takes_changed_networks_and_learned_weights(name, quick, shape
     assert sum(weights) == pytest.approx(1) and (np.ptp(weights) > 0) == (name == "groupdro")
 
 
-@pytest.mark.parametrize("name", ["groupdro", "irm", "vrex", "coral", "dann", "crossgrad", "ddaig"])
+@pytest.mark.parametrize(
+    "name", ["groupdro", "irm", "vrex", "coral", "dann", "crossgrad", "ddaig", "mldg"]
+)
 def test_one_domain_is_refused_before_training(name, quick):
     with pytest.raises(InputError, match=f"{name} compares source domains, and there is only one"):
         quick(method=name, sources="paint", out="run")

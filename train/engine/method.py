@@ -87,6 +87,11 @@ class Method(nn.Module, ABC):
         self.domains = setup.domains
         self.classifier = setup.new_classifier()
 
+    @classmethod
+    def space_with(cls, options: Mapping[str, object]) -> Space:
+        """`space`, where what is worth drawing depends on the other options."""
+        return cls.space
+
     def prepare(self, sample: Callable[[int], Tensor]) -> None:
         """Runs once before the first step. `sample(n)` draws n training images."""
 

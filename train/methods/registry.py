@@ -105,7 +105,8 @@ OTHER_MECHANISMS = Plugins[StyleMechanism]("mechanism", StyleMechanism, "modekit
 class MethodInfo:
     """`options` holds the defaults, and `descriptions` says what each option does.
 
-    `settings` are those of the general defaults that the method changes.
+    `settings` are those of the general defaults that the method changes. `family` is the kind of
+    method, and "other" for an installed package's.
     """
 
     name: str
@@ -113,6 +114,7 @@ class MethodInfo:
     options: dict[str, object]
     descriptions: dict[str, str]
     settings: dict[str, object]
+    family: str = "other"
 
 
 def find_method(name: str) -> type[Method]:
@@ -188,5 +190,12 @@ def list_methods() -> list[MethodInfo]:
             continue
         options = method.Options.model_construct().model_dump()
         texts = {key: field.description or "" for key, field in method.Options.model_fields.items()}
-        found.append(MethodInfo(name, method.paper, options, texts, dict(method.defaults)))
+        family = _family(method) if name in METHODS else "other"
+        found.append(MethodInfo(name, method.paper, options, texts, dict(method.defaults), family))
     return found
+
+
+def _family(method: type[Method]) -> str:
+    """Its folder."""
+    folder, _, file = method.__module__.removeprefix(f"{__package__}.").partition(".")
+    return folder if file else "baseline"

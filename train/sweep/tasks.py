@@ -17,7 +17,7 @@ from modekit.train.runs.folder import code_of
 from modekit.train.sweep.data_digest import data_digests
 from modekit.train.sweep.folder import SweepFolder
 from modekit.train.sweep.records import Job, SweepManifest
-from modekit.train.sweep.variants import Protocol, Variant
+from modekit.train.sweep.variants import SPACE_VERSION, Protocol, Variant
 
 _MOST_RUNS = 200_000
 
@@ -96,6 +96,8 @@ def plan_tasks(
 def _recipe(variant: Variant, protocol: Protocol, code: dict[str, str | None]) -> Flat:
     flat = {key: value for key, value in variant.settings.flat().items() if key != "seed"}
     digests = {f"the file of {name}": digest for name, digest in code.items()}
+    if variant.space_version:
+        flat[SPACE_VERSION] = variant.space_version
     return flat | digests | {"shared_draws": protocol.shared_draws}
 
 

@@ -16,10 +16,17 @@ from modekit.train.config.plugins import short_name
 from modekit.train.config.settings import Count, Flat, Names, Options, Settings, canonical_name
 from modekit.train.fit.parent import inherited_settings
 from modekit.train.methods.registry import find_method, is_probe, resolve
+from modekit.train.methods.shared.dual import TWIN_SPACE
 from modekit.train.models.backbones import small_side
 from modekit.train.runs.migrate import lacked_quick_gelu
 
 _BATCH = {"batch_size", "batch_per_domain"}
+# A variant that began with the first release's space of its method goes on with that one.
+_FIRST_SPACES: dict[str, space.Space] = {
+    **dict.fromkeys(("mixstyle", "dsu", "padain"), TWIN_SPACE),
+    **{name: {} for name in ("fact", "cirl", "cnsn", "crossgrad", "ddaig")},
+}
+SPACE_VERSION = "the version of the search space"
 
 
 class Protocol(Options):
@@ -35,11 +42,15 @@ class Protocol(Options):
 
 @dataclass(frozen=True)
 class Variant:
-    """`fixed` are the keys that the user gave, which no draw changes."""
+    """`fixed` are the keys that the user gave, which no draw changes.
+
+    `space_version` is None for a method's first search space.
+    """
 
     name: str
     fixed: frozenset[str]
     settings: Settings
+    space_version: int | None
 
     def drawn(self, draw: int, seed: int, target: str | None) -> Flat:
         """Draw 0 is the defaults. All methods get the same draw of a setting, which pairs them.
@@ -50,9 +61,13 @@ class Variant:
             return {}
         common = space.DIGITS if small_side(self.settings.backbone) else space.PHOTOS
         fixed = self.fixed | _BATCH if self.fixed & _BATCH else self.fixed
+        method = self.settings.method
+        own = find_method(method).space_with(self.settings.options)
+        if self.space_version is None:
+            own = _FIRST_SPACES.get(method, own)
         return {
             key: choose(Random(ascii([key, draw, seed, target])))
-            for key, choose in {**common, **find_method(self.settings.method).space}.items()
+            for key, choose in {**common, **own}.items()
             if key not in fixed
         }
 
@@ -99,7 +114,10 @@ def read_variants(
             older = stored and "model.quick_gelu" not in stored
             if older and lacked_quick_gelu(stored["backbone"]):
                 inherited["model.quick_gelu"] = False
-            variants[name] = Variant(name, frozenset(explicit), resolve(merge(inherited, given)))
+            settings = resolve(merge(inherited, given))
+            newest = 2 if method in _FIRST_SPACES else None
+            version = stored.get(SPACE_VERSION) if stored else newest
+            variants[name] = Variant(name, frozenset(explicit), settings, version)
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
     if unused:

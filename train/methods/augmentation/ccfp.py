@@ -45,7 +45,7 @@ class CCFP(Perturbed):
     paper = "Li et al., Cross Contrasting Feature Perturbation for Domain Generalization, ICCV 2023"
     Options = CCFPOptions
     defaults = {"model.freeze_batch_norm": True}
-    space = {**Perturbed.space, "lambda_dis": uniform(0.1, 10)}
+    space = {"lambda_dis": uniform(0.1, 10)}
     options: CCFPOptions
 
     def __init__(self, setup: Setup) -> None:

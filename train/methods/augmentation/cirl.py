@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from modekit.train.config.settings import Weight
+from modekit.train.config.space import log_uniform, uniform
 from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Setup
 from modekit.train.engine.update import MAIN, Trained, Updater
@@ -61,6 +62,7 @@ class Masker(nn.Module):
 class CIRL(AmplitudeMixing):
     paper = "Lv et al., Causality Inspired Representation Learning, CVPR 2022"
     Options = CIRLOptions
+    space = {"mix": uniform(0.2, 1), "factorisation": log_uniform(1, 10), "kept": uniform(0.5, 0.9)}
     options: CIRLOptions
 
     def __init__(self, setup: Setup) -> None:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from modekit.train.config.settings import Fraction, Options
+from modekit.train.config.space import uniform
 from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Method, Setup
 from modekit.train.methods.shared.statistics import moments, restyle, shuffled
@@ -53,6 +54,7 @@ class CrossSelfNorm(nn.Sequential):
 class CNSN(Method):
     paper = "Tang et al., CrossNorm and SelfNorm, ICCV 2021"
     Options = CNSNOptions
+    space = {"chance": uniform(0.1, 1)}
     options: CNSNOptions
 
     def __init__(self, setup: Setup) -> None:

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from modekit.train.config.settings import Fraction, Options, Weight
+from modekit.train.config.space import uniform
 from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Method, Setup
 from modekit.train.hardware import distributed
@@ -23,6 +24,7 @@ class CrossGradOptions(Options):
 class CrossGrad(Method):
     paper = "Shankar et al., Generalizing Across Domains via Cross-Gradient Training, ICLR 2018"
     Options = CrossGradOptions
+    space = {"label_step": uniform(0.5, 2.5), "label_share": uniform(0.1, 0.9)}
     needs_domains = True
     options: CrossGradOptions
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from modekit.train.config.settings import Count, Fraction, Options, Weight
+from modekit.train.config.space import uniform
 from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Method, Setup
 from modekit.train.engine.update import MAIN, Trained, Updater
@@ -55,6 +56,7 @@ class Generator(nn.Module):
 class DDAIG(Method):
     paper = "Zhou et al., Deep Domain-Adversarial Image Generation, AAAI 2020"
     Options = DDAIGOptions
+    space = {"strength": uniform(0.1, 0.7), "share": uniform(0.2, 0.8)}
     needs_domains = True
     options: DDAIGOptions
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from modekit.train.config.space import uniform
 from modekit.train.engine.method import Setup
 from modekit.train.methods.shared.dual import PerturbationOptions, Perturbed
 from modekit.train.methods.shared.statistics import RandomPerturbation, moments, restyle
@@ -20,6 +21,7 @@ class UncertainStatistics(RandomPerturbation):
 class DSU(Perturbed):
     paper = "Li et al., Uncertainty Modeling for Out-of-Distribution Generalization, ICLR 2022"
     Options = PerturbationOptions
+    space = {"chance": uniform(0.1, 1)}
     options: PerturbationOptions
 
     def __init__(self, setup: Setup) -> None:

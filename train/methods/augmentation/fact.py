@@ -7,6 +7,7 @@ from pydantic import Field
 from torch.nn import functional as F
 
 from modekit.train.config.settings import Fraction, Weight
+from modekit.train.config.space import log_uniform, uniform
 from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Setup
 from modekit.train.engine.update import Updater
@@ -22,6 +23,7 @@ class FACTOptions(AmplitudeOptions):
 class FACT(AmplitudeMixing):
     paper = "Xu et al., A Fourier-based Framework for Domain Generalization, CVPR 2021"
     Options = FACTOptions
+    space = {"mix": uniform(0.2, 1), "consistency": log_uniform(0.5, 200)}
     options: FACTOptions
 
     def __init__(self, setup: Setup) -> None:

@@ -3,6 +3,7 @@
 from pydantic import Field
 from torch import Tensor
 
+from modekit.train.config.space import choice, log_uniform, uniform
 from modekit.train.engine.method import Setup
 from modekit.train.methods.shared.dual import PerturbationOptions, Perturbed
 from modekit.train.methods.shared.statistics import (
@@ -36,6 +37,7 @@ class MixStatistics(RandomPerturbation):
 class MixStyle(Perturbed):
     paper = "Zhou et al., Domain Generalization with MixStyle, ICLR 2021"
     Options = MixStyleOptions
+    space = {"chance": uniform(0.1, 1), "alpha": log_uniform(0.05, 0.5), "stages": choice(1, 2, 3)}
     options: MixStyleOptions
 
     def __init__(self, setup: Setup) -> None:

@@ -4,6 +4,7 @@ from pydantic import Field
 from torch import Tensor
 
 from modekit.train.config.settings import Fraction
+from modekit.train.config.space import log_uniform
 from modekit.train.engine.method import Setup
 from modekit.train.methods.shared.dual import PerturbationOptions, Perturbed
 from modekit.train.methods.shared.statistics import RandomPerturbation, moments, restyle, shuffled
@@ -30,6 +31,7 @@ class PermuteStatistics(RandomPerturbation):
 class PAdaIN(Perturbed):
     paper = "Nuriel, Benaim and Wolf, Permuted AdaIN, CVPR 2021"
     Options = PAdaINOptions
+    space = {"chance": log_uniform(0.001, 0.1)}
     options: PAdaINOptions
 
     def __init__(self, setup: Setup) -> None:

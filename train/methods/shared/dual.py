@@ -1,12 +1,16 @@
 """A network with perturbed features, alone or beside a plain twin that keeps it honest."""
 
+from collections.abc import Mapping
+
 from pydantic import Field
 from torch.nn import functional as F
 
 from modekit.train.config.settings import Fraction, Options, Weight
-from modekit.train.config.space import uniform
+from modekit.train.config.space import Space, uniform
 from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Method, Setup
+
+TWIN_SPACE = {"lambda_sem": uniform(0.1, 10)}
 
 
 class TwinOptions(Options):
@@ -21,12 +25,15 @@ class PerturbationOptions(TwinOptions):
 class Perturbed(Method):
     """`classifier` is CCFP's g, which takes the modules, and `plain` is its f."""
 
-    space = {"lambda_sem": uniform(0.1, 10)}
     options: TwinOptions
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.plain = setup.new_classifier() if getattr(self.options, "dual", True) else None
+
+    @classmethod
+    def space_with(cls, options: Mapping[str, object]) -> Space:
+        return {**TWIN_SPACE, **cls.space} if options.get("dual", True) else cls.space
 
     def loss(self, batch: Batch) -> Losses:
         logits = self.classifier(batch.images)
