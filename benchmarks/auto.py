@@ -16,9 +16,11 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
+import torch
 from common import hardware
 
 from modekit.train import train_auto
+from modekit.train.hardware.cpu import keep_freed_memory
 
 RECORDS = Path(__file__).resolve().parents[1] / "results" / "auto.jsonl"
 DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
@@ -55,6 +57,7 @@ def measure(data: Path, case: str, target: str) -> dict[str, object]:
         "cpu_seconds": round(time.process_time() - cpu),
         "wall_seconds": round(time.perf_counter() - wall),
         "process_peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+        "threads": torch.get_num_threads(),
         "load": round(os.getloadavg()[0], 1),
         "hardware": hardware(),
     }
@@ -66,6 +69,7 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
     parser.add_argument("--targets", default=",".join(DOMAINS))
     given = parser.parse_args()
+    keep_freed_memory()
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("modekit").setLevel(logging.INFO)
     for case in given.cases:

@@ -51,7 +51,9 @@ def train(
     from modekit import train as training
     from modekit.train.auto.search import is_search
     from modekit.train.hardware import distributed
+    from modekit.train.hardware.cpu import keep_freed_memory
 
+    keep_freed_memory()
     given = settings.merged()
     if auto or (resume and out and is_search(out)):
         found = training.train_auto(

@@ -44,8 +44,8 @@ def test_the_chain_with_its_json_keys(cli, shapes):
     methods = {method["name"]: method for method in cli("methods", "--json").json["methods"]}
     assert methods["mode-f"]["options"]["search"] == "fast" and methods["erm"]["paper"]
     assert "step_size" in cli("methods", "MODE-F").out
-    assert [line.split()[0] for line in cli("methods").out.splitlines()[:4]] == [
-        *("baseline", "erm", "mode", "mode-f")
+    assert [line.split()[0] for line in cli("methods").out.splitlines()[:5]] == [
+        *("baseline", "erm", "probe", "mode", "mode-f")
     ]
 
 
@@ -57,7 +57,7 @@ def test_the_chain_with_its_json_keys(cli, shapes):
         ("train DATA --target fgo", "Did you mean 'fog'? Choose from: chalk, fog, paint, stripes"),
         ("train DATA --target fog --sources fog", "cannot be among"),
         ("train DATA/fog/disc", "none in a class folder"),
-        ("train DATA --method mode", "erm, fact, groupdro"),
+        ("train DATA --method mode", "mode-a, mode-f, mode-x"),
         ("train DATA --set betta=1", "Did you mean 'beta'"),
         ("train DATA --set beta", "KEY=VALUE"),
         ("train DATA --backbone resnet81", "resnet18"),

@@ -16,6 +16,11 @@ SMALL = {"context_width": 4, "width": 4, "decoder_steps": 1}
 WITHOUT_OPTIONS = ["erm", "probe"]
 
 
+def ends(draw):
+    values = [draw(Random(seed)) for seed in range(100)]
+    return min(values), max(values)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in METHODS if name not in WITHOUT_OPTIONS])
 def test_each_drawn_option_changes_the_update(name, build):
@@ -24,7 +29,7 @@ def test_each_drawn_option_changes_the_update(name, build):
         for module in method.classifier.modules():
             if isinstance(module, torch.nn.Conv2d | torch.nn.Linear):
                 torch.nn.init.kaiming_normal_(module.weight)
-        for step in range(4):
+        for step in range(6):
             torch.manual_seed(step)
             method.step(replace(batch, step=step, epoch=step), update)
         return torch.cat([weight.flatten() for weight in method.classifier.parameters()])
@@ -34,7 +39,7 @@ def test_each_drawn_option_changes_the_update(name, build):
     space, usual = METHODS[name].space_with(options), weights(base)
     assert space and torch.equal(usual, weights(base))
     for key, draw in space.items():
-        drawn = (weights(base | {key: draw(Random(seed))}) for seed in range(6))
+        drawn = (weights(base | {key: value}) for value in ends(draw))
         assert not all(torch.equal(usual, other) for other in drawn), key
 
 

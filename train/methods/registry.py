@@ -55,6 +55,7 @@ from modekit.train.styles.mechanism import StyleMechanism
 
 METHODS: dict[str, type[Method]] = {
     "erm": ERM,
+    "probe": Probe,
     "mode-f": ModeF,
     "mode-a": ModeA,
     "mode-x": ModeX,
@@ -74,7 +75,6 @@ METHODS: dict[str, type[Method]] = {
     "coral": CORAL,
     "dann": DANN,
     "rsc": RSC,
-    "probe": Probe,
     "mmd": MMD,
     "cdann": CDANN,
     "sagnet": SagNet,

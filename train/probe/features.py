@@ -15,6 +15,7 @@ from modekit.core.images import Pixels
 from modekit.core.model import Probabilities
 from modekit.train.data.augment import to_float
 from modekit.train.data.vectors import VectorCache, Vectors
+from modekit.train.hardware.cpu import OneDnnLinear
 from modekit.train.hardware.devices import upload
 from modekit.train.models.classifier import Classifier
 from modekit.train.models.joined import Joined, Normalised, member_names
@@ -48,7 +49,8 @@ def feature_caches(
 def encode(member: Normalised, images: Pixels) -> Vectors:
     pixels = upload(images, member.mean.device)
     parts = pixels.split(_CPU_BATCH) if pixels.is_cpu else [pixels]
-    return torch.cat([member(to_float(part)) for part in parts]).cpu().numpy()
+    with OneDnnLinear():
+        return torch.cat([member(to_float(part)) for part in parts]).cpu().numpy()
 
 
 def _fingerprint(network: nn.Module, size: tuple[int, int]) -> str:

@@ -13,6 +13,8 @@ from modekit.train.engine.method import Losses, Method
 from modekit.train.methods.registry import INSERTED_MODULES, METHODS
 from modekit.train.models.classifier import Classifier, build_classifier
 from modekit.train.models.insertion import InsertionPoint
+from modekit.train.models.joined import member_names
+from modekit.train.models.pretrained import is_registered
 from modekit.train.styles.explorer import Explorer, SearchOptions
 from modekit.train.styles.families.explorer import FamilyExplorer
 from modekit.train.styles.families.registry import FAMILIES, build_families
@@ -104,6 +106,9 @@ class StoredMethod(Method):
 
 def bare_classifier(settings: Settings, card: Card) -> Classifier:
     """A run's network without its inserted modules or its weights."""
+    names = member_names(settings.backbone)
+    if not settings.model.blueprint and not all(map(is_registered, names)):
+        raise InputError(f"Unknown backbone '{settings.backbone}': the run lacks its config.json.")
     model = settings.model.model_copy(update={"pretrained": False, "weights": None})
     return build_classifier(settings.backbone, card.size, len(card.classes), model)
 

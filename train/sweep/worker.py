@@ -12,6 +12,7 @@ from modekit.core.console import log
 from modekit.core.errors import InputError, ModekitError, listing
 from modekit.core.run import Run
 from modekit.train.fit.run import fit_run
+from modekit.train.hardware.cpu import keep_freed_memory
 from modekit.train.runs.folder import code_of
 from modekit.train.runs.resume import check_same_code, resumed_settings
 from modekit.train.sweep.data_digest import data_digests
@@ -90,6 +91,7 @@ def _stop_with_the_sweep() -> None:
 def main() -> None:
     """A task on a line of standard input; the last line of standard output says why it failed."""
     task = TASK.validate_json(sys.stdin.buffer.readline())
+    keep_freed_memory()
     Thread(target=_stop_with_the_sweep, daemon=True).start()
     if failure := attempt(task):
         print(" ".join(failure.split()))

@@ -12,7 +12,7 @@ from modekit.train.models import backbones
 from modekit.train.models.pretrained import DownloadError
 
 SMALL = {"size": 16, "steps": 3, "batch_size": 8, "device": "cpu", "strength": 1e-3}
-NO_HEADS = SMALL | {"model.pretrained": False}
+NO_HEADS = SMALL | {"model.pretrained": False, "backbone": "convnet"}
 
 
 def scores(result):
