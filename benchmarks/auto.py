@@ -42,13 +42,13 @@ def linked_copy(pacs: Path, folder: Path, case: str, target: str) -> Path:
     return folder
 
 
-def measure(data: Path, case: str, target: str) -> dict[str, object]:
+def measure(data: Path, case: str, target: str, keep: Path | None) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = data / ("digits" if case == "digits" else "pacs")
         if case not in ("pacs", "digits"):
             folder = linked_copy(folder, Path(scratch, "data"), case, target)
         wall, cpu = time.perf_counter(), time.process_time()
-        result = train_auto(folder, target=target, out=Path(scratch, "run"))
+        result = train_auto(folder, target=target, out=keep or Path(scratch, "run"))
     return {
         "case": case,
         "target": target,
@@ -68,13 +68,14 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
     parser.add_argument("--targets", default=",".join(DOMAINS))
+    parser.add_argument("--out", type=Path, help="keep the run of a single case here")
     given = parser.parse_args()
     keep_freed_memory()
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("modekit").setLevel(logging.INFO)
     for case in given.cases:
         for target in ["mnist_m"] if case == "digits" else given.targets.split(","):
-            line = json.dumps(measure(given.data, case, target))
+            line = json.dumps(measure(given.data, case, target, given.out))
             print(line, flush=True)
             with RECORDS.open("a") as records:
                 records.write(line + "\n")

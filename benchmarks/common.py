@@ -1,10 +1,11 @@
 """What the benchmarks share."""
 
 import platform
+import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from modekit.core.loading import cores
@@ -49,3 +50,10 @@ def run(command: Sequence[object]) -> tuple[float, float]:
 
 def modekit(*arguments: object) -> list[object]:
     return [sys.executable, "-m", "modekit.cli", *arguments]
+
+
+def unlabelled_copy(paths: Iterable[str], folder: Path) -> Path:
+    folder.mkdir(parents=True)
+    for number, path in enumerate(paths):
+        shutil.copyfile(path, folder / f"{number}{Path(path).suffix}")
+    return folder

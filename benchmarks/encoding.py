@@ -19,6 +19,7 @@ from modekit.core.data.index import index_dataset
 from modekit.core.loading import decode
 from modekit.train.data.augment import to_float
 from modekit.train.data.cache import load_shard
+from modekit.train.hardware.cpu import OneDnnLinear
 from modekit.train.methods.registry import resolve
 from modekit.train.models.classifier import build_classifier
 from modekit.train.probe.features import feature_caches
@@ -49,7 +50,7 @@ def rate(folder: Path, backbone: str, rounds: int, scratch: Path) -> None:
         paths = [dataset.path(row) for row in part]
         ready = to_float(torch.from_numpy(decode(paths, frame).images))
         start = time.process_time()
-        with torch.inference_mode():
+        with torch.inference_mode(), OneDnnLinear():
             for batch in ready.split(_BATCH):
                 classifier.features(batch)
         middle = time.process_time()

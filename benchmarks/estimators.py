@@ -1,177 +1,158 @@
-"""A back-test of the estimators of accuracy, and of the verdict.
+"""A back-test of the diagnosis: its estimate, its range, its verdict, and the interval of labels.
 
     python benchmarks/estimators.py --digits DIGITS --pacs PACS --out FOLDER
 
-It trains short ERM runs, and keeps them and their predictions in FOLDER, so it can be repeated.
+It trains short runs, and keeps them and their answers in FOLDER, so it can be repeated.
 """
 
 import argparse
-import io
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFilter
+import sites
 
 from modekit.cli.show import table
-from modekit.core.data.index import index_dataset
-from modekit.core.predictions import Predictions
-from modekit.core.signature import signatures
+from modekit.core.run import Run
 from modekit.theory.diagnosis.assess import assess
-from modekit.theory.diagnosis.estimators import ESTIMATORS, Calibration
-from modekit.theory.diagnosis.site import SAMPLE, Observation, Site, observe
-from modekit.train import TrainedModel, load_run, train
-from modekit.train.runs.images import RunImages
+from modekit.theory.diagnosis.estimators import Calibration, cot
+from modekit.theory.diagnosis.labels import from_random_sample
+from modekit.theory.diagnosis.referee import Opinion
+from modekit.theory.diagnosis.results import Assessment
+from modekit.train.hardware.cpu import keep_freed_memory
 
-# Each model is scored on all the domains that it did not see.
-SOURCES = {
-    "digits": ["mnist,usps", "mnist,mnist_m", "mnist_m,usps", "mnist", "mnist_m", "usps"],
-    "pacs": [
-        "art_painting,cartoon,photo",
-        "art_painting,cartoon,sketch",
-        "art_painting,photo,sketch",
-        "cartoon,photo,sketch",
-        "art_painting,photo",
-        "cartoon,sketch",
-    ],
-}
-RECIPES: dict[str, dict[str, Any]] = {
-    "digits": {"backbone": "convnet", "steps": 400, "settings": {"augment.flip": False}},
-    "pacs": {"size": 96, "steps": 150},
-}
-MODELS_CORRUPTED = 2
-
-
-def jpeg(image: Image.Image) -> Image.Image:
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=8)
-    return Image.open(file)
-
-
-def noise(image: Image.Image) -> Image.Image:
-    pixels = np.asarray(image)
-    noisy = np.random.default_rng(int(pixels.sum())).normal(pixels, 40)
-    return Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
-
-
-CORRUPTIONS: dict[str, Callable[[Image.Image], Image.Image]] = {
-    "blur": lambda image: image.filter(ImageFilter.GaussianBlur(2)),
-    "noise": noise,
-    "darkness": lambda image: image.point(lambda value: value // 5),
-    "jpeg": jpeg,
-}
+# The estimates were designed on these models of PACS, and on all of the digits.
+DESIGN = ("erm-cartoon",)
+LABELS, DRAWS = 50, 1000
 
 
 @dataclass(frozen=True)
 class Pair:
-    data: str
-    kind: str
-    name: str
-    accuracy: float
-    estimates: dict[str, float]
-    verdict: str
-    in_range: bool
+    case: sites.Case
+    validation: float
+    plain: dict[str, float]
+    alone: Assessment
+    refereed: Assessment | None
+    opinion: Opinion | None
 
-    def error(self, estimator: str) -> float:
-        return 100 * abs(self.estimates[estimator] - self.accuracy)
-
-
-def observed(styles: np.ndarray, probabilities: np.ndarray, labels: np.ndarray) -> Observation:
-    answers = Predictions.of(probabilities, labels)
-    return Observation("", len(labels), [""] * len(labels), styles, answers)
+    @property
+    def part(self) -> str:
+        design = self.case.data == "digits" or self.case.model in DESIGN
+        return f"{self.case.data}, {'design' if design else 'test'}"
 
 
-def targets(model: TrainedModel, data: Path, corrupt: bool) -> Iterator[tuple[str, Observation]]:
-    dataset = index_dataset(data)
-    for domain in dataset.domain_names:
-        if domain not in model.card.sources:
-            yield f"natural {domain}", observe(model, Site.of(domain, dataset.only([domain]), 0))
-    if not corrupt:
-        return
-    images, generator = RunImages(model.run, model.card.frame).required(), np.random.default_rng(0)
-
-    def seen(rows: np.ndarray, change: Callable[[Image.Image], Image.Image]) -> Observation:
-        pixels = np.stack([np.asarray(change(Image.fromarray(p))) for p in images.pixels(rows)])
-        answers = [model.probabilities(part) for part in np.array_split(pixels, 16)]
-        return observed(signatures(pixels), np.vstack(answers), images.labels[rows])
-
-    rows = generator.permutation(images.validation)
-    for name, change in CORRUPTIONS.items():
-        yield f"corrupted {name}", seen(rows[:SAMPLE], change)
-    for name, ratio in (("mild", 0.8), ("strong", 0.4)):  # of each class to the one before
-        kept = generator.random(len(rows)) < ratio ** images.labels[rows]
-        yield f"skewed {name}", seen(rows[kept][:SAMPLE], lambda image: image)
+def pairs_of(name: str, data: Path, out: Path) -> Iterator[Pair]:
+    cases, card = sites.cases(name, data, out), Run(out / name).card()
+    calibration = Calibration.of(card)
+    for case, opinion in zip_longest(cases, sites.opinions(name, data, out)):
+        found = case.seen.predictions
+        plain = {"validation": calibration.accuracy, "confidence": found.confidence.mean()}
+        plain["COT"] = cot(found.probabilities, calibration.class_mix)
+        refereed = opinion and assess(card, case.seen, None, 0, (opinion,))
+        alone = assess(card, case.seen, None, 0)
+        yield Pair(case, calibration.accuracy, plain, alone, refereed, opinion)
 
 
-def pairs_of(data_name: str, data: Path, out: Path) -> Iterator[Pair]:
-    for number, sources in enumerate(SOURCES[data_name]):
-        run = out / f"{data_name}-{sources.replace(',', '+')}"
-        train(
-            data, sources=sources, method="erm", lr=2e-3, out=run, resume=True, **RECIPES[data_name]
-        )
-        model, stored = load_run(run), run / "observed.npz"
-        fields = ("signatures", "probabilities", "labels")
-        if not stored.exists():
-            found = targets(model, data, number < MODELS_CORRUPTED)
-            parts = {t: {"signatures": s.signatures, **vars(s.predictions)} for t, s in found}
-            np.savez(stored, **{f"{t}/{f}": part[f] for t, part in parts.items() for f in fields})
-        arrays, calibration = np.load(stored), Calibration.of(model.card)
-        for target in dict.fromkeys(key.split("/")[0] for key in arrays):
-            styles, probabilities, labels = (arrays[f"{target}/{field}"] for field in fields)
-            seen = observed(styles, probabilities, labels)
-            diagnosis, accuracy = assess(model.card, seen, None, 0), seen.predictions.accuracy
-            low, high = diagnosis.accuracy_range
-            kind, name = target.split()
-            sample = calibration.sample(probabilities, styles)
-            estimates = {key: f(sample, calibration) for key, f in ESTIMATORS.items()}
-            name = f"{sources} ({calibration.accuracy:.0%}) -> {name}"
-            yield Pair(
-                data_name,
-                kind,
-                name,
-                accuracy,
-                estimates,
-                diagnosis.verdict,
-                low <= accuracy <= high,
-            )
+def summary(scored: list[tuple[Assessment, float]]) -> list[str]:
+    """The mean error, the ranges that hold the truth, and their mean width."""
+    if not scored:
+        return [""] * 3
+    error = fmean(abs(found.estimated_accuracy - truth) for found, truth in scored)
+    held = sum(f.accuracy_range[0] <= truth <= f.accuracy_range[1] for f, truth in scored)
+    width = fmean(np.ptp(found.accuracy_range) for found, _ in scored)
+    return [f"{100 * error:.1f}", f"{held}/{len(scored)}", f"{100 * width:.1f}"]
 
 
 def report(pairs: list[Pair]) -> None:
+    def shown(found: Assessment | None) -> str:
+        if found is None:
+            return ""
+        value, low, high = (
+            round(100 * v) for v in (found.estimated_accuracy, *found.accuracy_range)
+        )
+        return f"{found.verdict} {value} ({low}-{high})"
+
     table(
-        ["sources (validation) -> target", "verdict", "true", *ESTIMATORS],
+        ["model", "site", "validation", "true", "alone", "with the referee"],
         [
-            [p.name, p.verdict, *(f"{100 * v:.1f}" for v in (p.accuracy, *p.estimates.values()))]
+            [
+                *(p.case.model, f"{p.case.kind} {p.case.name}"),
+                *(round(100 * p.validation), round(100 * p.case.accuracy)),
+                *(shown(p.alone), shown(p.refereed)),
+            ]
             for p in pairs
         ],
+        left=2,
     )
-    groups: dict[str, list[Pair]] = {}
+    groups = defaultdict(list)
     for pair in pairs:
-        groups.setdefault(f"{pair.data}, {pair.kind}", []).append(pair)
-    print("\nMean absolute error, in points")
+        groups[pair.part, pair.case.kind].append(pair)
+        groups[pair.part, "~all"].append(pair)
     rows = [
-        [name, len(group), sum(p.in_range for p in group)]
-        + [f"{fmean(p.error(key) for p in group):.1f}" for key in ESTIMATORS]
-        for name, group in groups.items()
+        [
+            *(part, kind.lstrip("~")),
+            *(
+                f"{100 * fmean(abs(p.plain[k] - p.case.accuracy) for p in own):.1f}"
+                for k in own[0].plain
+            ),
+            *summary([(p.alone, p.case.accuracy) for p in own]),
+            *summary([(p.refereed, p.case.accuracy) for p in own if p.refereed]),
+        ]
+        for (part, kind), own in sorted(groups.items())
     ]
-    table(["", "pairs", "in the shown range", *ESTIMATORS], rows)
-    for data in dict.fromkeys(pair.data for pair in pairs):
-        own = [pair for pair in pairs if pair.data == data]
-        best = min(ESTIMATORS, key=lambda key: fmean(pair.error(key) for pair in own))
-        spread = np.quantile([pair.error(best) for pair in pairs], 0.9)
-        print(f"All pairs of {data} choose {best}. Nine in ten of all its errors: {spread:.1f}")
+    print("\nErrors and widths, in points")
+    names = [*pairs[0].plain, "alone", "held", "width", "refereed", "held", "width"]
+    table(["", "sites", *names], rows, left=2)
+    for name, lost in (("under 5", (-1, 0.05)), ("over 20", (0.2, 1))):
+        own = [p for p in pairs if lost[0] < p.validation - p.case.accuracy < lost[1]]
+        for kind in ("alone", "refereed"):
+            verdicts = [found.verdict for p in own if (found := getattr(p, kind))]
+            counts = ", ".join(f"{verdicts.count(v)} {v}" for v in ("near", "shifted", "far"))
+            print(f"Of the sites that lost {name} points, {kind}: {counts}")
+
+
+def report_labels(pairs: list[Pair]) -> None:
+    """Each natural site's sample of 500 stands for an endless site, from which all are drawn."""
+    random, rows = np.random.default_rng(0), []
+    for pair in (p for p in pairs if p.case.kind == "natural" and p.opinion):
+        predicted = pair.case.seen.predictions.predicted
+        right, agrees = (
+            predicted == pair.case.labels,
+            predicted == pair.opinion.probabilities.argmax(1),
+        )
+        row, skipped = [pair.case.name], np.zeros(LABELS, bool)
+        for narrowed in (False, True):
+            low, high = np.transpose(
+                [
+                    from_random_sample(
+                        right[s[:LABELS]], skipped, agrees[s] if narrowed else None
+                    ).interval
+                    for s in random.integers(len(right), size=(DRAWS, len(right)))
+                ]
+            )
+            covered = (low <= right.mean()) & (right.mean() <= high)
+            row += [f"{covered.mean():.1%}", f"{100 * (high - low).mean():.1f}"]
+        rows.append(row)
+    print(f"\n{LABELS} labels, over {DRAWS} draws")
+    table(["site", "coverage", "width", "with the referee", "width"], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in SOURCES:
-        parser.add_argument(f"--{name}", type=Path)
+    for name in ("--digits", "--pacs"):
+        parser.add_argument(name, type=Path)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--models", nargs="+", default=sites.MODELS, choices=sites.MODELS)
     given = parser.parse_args()
-    folders = {name: getattr(given, name) for name in SOURCES if getattr(given, name)}
-    report([pair for name, data in folders.items() for pair in pairs_of(name, data, given.out)])
+    keep_freed_memory()
+    folders = {name: getattr(given, sites.MODELS[name][0]) for name in given.models}
+    pairs = [p for name, data in folders.items() if data for p in pairs_of(name, data, given.out)]
+    report(pairs)
+    report_labels(pairs)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from modekit.cli import bound, data, demo, deploy, doctor, serve, sweeps, training
+from modekit.cli import bound, data, demo, deploy, doctor, serve, site, sweeps, training
 
 _FOR_TRAINING = ("torch", "torchvision", "timm", "safetensors", "onnx", "onnxscript")
 
@@ -21,6 +21,9 @@ for command in (
     demo.demo,
     data.check,
     training.train,
+    site.diagnose,
+    site.label,
+    site.adapt,
     deploy.export,
     deploy.predict,
     deploy.evaluate,

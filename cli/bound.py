@@ -2,20 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, BadParameter, Context, Exit, Option
+from typer import Context, Option
 
-from modekit.cli.deploy import Device, is_onnx
-from modekit.cli.show import Json, percent, print_json, say, table
+from modekit.cli.models import AnyModel, Device, Target, is_onnx, open_model, open_target
+from modekit.cli.show import Json, say, table
+from modekit.cli.site import Baseline, FailOn, Report, Seed, check_report, conclude, show_site
 from modekit.cli.training import MovedData, OwnMethod
 
 if TYPE_CHECKING:
     from modekit.theory import Diagnosis
     from modekit.theory.transport import SourceDistance
 
-_ALARM = 3
 _FOR_RUNS = (
     *("data", "method", "samples", "network_samples"),
     *("b0", "b1", "loss_cap", "diameter", "weight_lipschitz", "confidence"),
@@ -24,19 +23,11 @@ _FOR_RUNS = (
 
 def bound(
     context: Context,
-    model: Annotated[
-        Path | None, Argument(metavar="[RUN|MODEL.onnx]", help="[default: the newest run]")
-    ] = None,
-    target: Annotated[
-        str | None, Option(metavar="DOMAIN|FOLDER", help="The site. [default: the run's target]")
-    ] = None,
-    baseline: Annotated[
-        Path | None, Option(metavar="FOLDER", help="Compare with these, not with the sources.")
-    ] = None,
-    fail_on: Annotated[
-        Literal["shifted", "far"] | None, Option(help="Exit with 3 at this verdict or worse.")
-    ] = None,
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a report.")] = None,
+    model: AnyModel = None,
+    target: Target = None,
+    baseline: Baseline = None,
+    fail_on: FailOn = None,
+    report: Report = None,
     data: MovedData = None,
     method: OwnMethod = None,
     samples: Annotated[
@@ -52,26 +43,20 @@ def bound(
     ] = 1.0,
     confidence: Annotated[float, Option(help="The probability with which epsilon holds.")] = 0.95,
     device: Device = "auto",
-    seed: Annotated[int, Option(min=0)] = 0,
+    seed: Seed = 0,
     json: Json = False,
 ) -> None:
     """Say how far a site is, and estimate Theorem 2's terms."""
     from modekit import theory
-    from modekit.core.outputs import is_data_name, protect_inputs
 
-    code = method and method.rpartition(":")[0]
-    protect_inputs(report, filter(None, (model, target, baseline, data, code)))
-    if report and report.is_file() and is_data_name(report.name):
-        raise BadParameter(f"{report} exists, and is no report.", param_hint="--report")
+    check_report(report, model, target, baseline, data, method and method.rpartition(":")[0])
     constants = theory.Constants(b0, b1, loss_cap, diameter, weight_lipschitz, confidence)
-    if model and is_onnx(model):
-        from modekit.infer import Predictor
-
-        if target is None:
-            raise BadParameter("an ONNX file needs a folder of images.", param_hint="--target")
+    if is_onnx(model):
         _warn_of_flags_for_runs(context)
-        predictor = Predictor(model, device=device)
-        result = theory.diagnose(predictor, target, baseline=baseline, seed=seed)
+        predictor = open_model(model, device)
+        site = open_target(predictor, target, seed, None)
+        result = theory.diagnose(predictor, site, baseline=baseline, seed=seed)
+        result.notes.append("Theorem 2's terms need the run and its images, so they are left out.")
     else:
         from modekit.theory import from_run
         from modekit.train import load_run
@@ -86,13 +71,9 @@ def bound(
             constants=constants,
             seed=seed,
         )
-    if report:
-        theory.write_report(result, report)
-    print_json(result) if json else show_diagnosis(result)
-    if report and not json:
-        say(f"\nWrote {report}")
-    if fail_on and result.verdict in (fail_on, "far"):
-        raise Exit(_ALARM)
+    if not json:
+        show_diagnosis(result)
+    conclude(result, report, fail_on, json)
 
 
 def _warn_of_flags_for_runs(context: Context) -> None:
@@ -105,24 +86,13 @@ def _warn_of_flags_for_runs(context: Context) -> None:
 
 
 def show_diagnosis(d: "Diagnosis") -> None:
-    low, high = d.accuracy_range
-    say(f"{d.target} is {d.verdict}. {d.reason}")
-    say(
-        f"Estimated accuracy: {d.estimated_accuracy:.0%}, likely {low:.0%} to {high:.0%} "
-        "(a heuristic, without labels)"
-    )
-    if d.check:
-        low, high = d.check.interval
-        say(
-            f"Check, on {d.check.images} labelled images: accuracy {percent(d.check.accuracy)} "
-            f"({low:.0%} to {high:.0%}), cross-entropy {d.check.risk:.3g}"
-        )
-    for note in d.notes:
-        say(f"Note: {note}")
+    show_site(d)
     _show_distances("signatures", d.signatures)
     if d.terms:
         _show_distances(f"whole styles ({d.style})", d.sources)
         _show_terms(d)
+    if d.parent:
+        _show_adaptation(d)
 
 
 def _show_distances(kind: str, distances: "dict[str, SourceDistance]") -> None:
@@ -159,6 +129,8 @@ def _show_terms(d: "Diagnosis") -> None:
 
     assert d.explored and d.terms and d.risks and d.lipschitz_estimates and d.epsilon_parts
     explored, slopes, parts = d.explored, d.lipschitz_estimates, d.epsilon_parts
+    restyled = d.restyled_risk
+    assert restyled
     mixture = describe_mixture(explored.alpha, explored.slots)
     floor = f"floor {number(explored.control_floor)}"
     rows = [
@@ -171,9 +143,16 @@ def _show_terms(d: "Diagnosis") -> None:
         (f"  the same for held-out {explored.control_source}", explored.control, floor),
         ("Lipschitz estimate", d.lipschitz, f"largest secant {number(slopes.secant)}"),
         ("Risk on the sources", d.risk, f"beta {d.beta:g}, clean {number(d.risks.clean)}"),
+        ("Risk in the target's styles", restyled.risk, "the theorem's assumption, measured"),
+        (
+            f"  its upper {restyled.confidence:.0%} limit",
+            restyled.upper,
+            _vacuity(restyled.vacuous),
+        ),
         ("Source term", d.terms.source, ""),
         ("Exploration term", d.terms.exploration, ""),
-        ("Bound on the target's risk (Eq. 52)", d.bound, "vacuous" if d.vacuous else "not vacuous"),
+        ("Bound on the target's risk (Eq. 52)", d.bound, _vacuity(d.vacuous)),
+        ("  the true risk, from the class folders", d.check and d.check.risk, ""),
         ("  the loss of a uniform guess", d.uniform_guess_risk, ""),
         ("  with the secant alone", d.secant_total, "a heuristic"),
         ("Epsilon (Corollary 1)", d.terms.epsilon, "beside the bound, not in it"),
@@ -189,3 +168,15 @@ def _show_terms(d: "Diagnosis") -> None:
         f"A test of the first: shuffling the sources' styles takes their risk from "
         f"{number(d.risks.clean)} to {number(d.risks.shuffled)}."
     )
+
+
+def _vacuity(vacuous: bool | None) -> str:
+    return "vacuous" if vacuous else "not vacuous"
+
+
+def _show_adaptation(d: "Diagnosis") -> None:
+    from modekit.theory.report.page import adaptation_rows, number
+
+    say()
+    rows = [[name, *map(number, values)] for name, *values in adaptation_rows(d)]
+    table(["Before and after adapting", "parent", "adapted"], rows)

@@ -7,20 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Exit, Option
 
 from modekit.cli.data import Columns, Encoding, Layout, Lists
+from modekit.cli.models import Device, open_model
 from modekit.cli.show import Json, percent, print_json, say, table
 from modekit.cli.training import MovedData, RunFolder
 
 if TYPE_CHECKING:
-    from modekit.core import Evaluation, Model
+    from modekit.core import Evaluation
     from modekit.infer import Failure
 
-Device = Annotated[Literal["auto", "cpu", "cuda", "tensorrt"], Option(help="Where the model runs.")]
-
 _MISTAKES_SHOWN = 10
-
-
-def is_onnx(model: Path | None) -> bool:
-    return model is not None and (model.is_file() or model.suffix.lower() == ".onnx")
 
 
 def export(
@@ -176,17 +171,8 @@ def evaluate(
     """Score a run or an ONNX file on labelled images."""
     from modekit import core
 
-    loaded: Model
-    if is_onnx(model):
-        from modekit.infer import Predictor
-
-        loaded = Predictor(model, device=device)
-    else:
-        from modekit.train import load_run
-
-        loaded = load_run(model, device=device)
     result = core.evaluate(
-        loaded,
+        open_model(model, device),
         folder,
         confusion=confusion,
         mistakes=mistakes,
@@ -205,6 +191,9 @@ def evaluate(
 def _show(result: "Evaluation") -> None:
     say(f"Accuracy: {percent(result.accuracy)} on {result.images} images")
     say(f"Its 95% interval: {_between(result.accuracy_interval)}")
+    if result.adapted_to:
+        sites = ", ".join(result.adapted_to)
+        say(f"The model was adapted to {sites}. A score there is not that of an unseen domain.")
     say(f"Balanced accuracy: {percent(result.balanced_accuracy)}")
     say(f"Calibration error: {percent(result.calibration_error)}\n")
     _show_rules(result)

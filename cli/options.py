@@ -16,7 +16,7 @@ Preset = Annotated[
     Option(metavar="NAME", help="best, or a published recipe such as pacs or domainbed."),
 ]
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings.")]
-_Assignments = Annotated[
+Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Any setting: beta=0.5, augment.flip=false."),
 ]
@@ -84,7 +84,7 @@ def _assignment(text: str) -> dict[str, str]:
 def takes_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Show all the flags in place of the command's parameter `settings`, and gather them there."""
     keys = {key.rpartition(".")[2]: key for key in _FLAGS}
-    kinds = {name: _FLAGS[key] for name, key in keys.items()} | {"assignments": _Assignments}
+    kinds = {name: _FLAGS[key] for name, key in keys.items()} | {"assignments": Assignments}
 
     @wraps(command)
     def gathering(assignments: list[str] | None, **arguments: object) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from modekit.cli.deploy import Device
+from modekit.cli.models import Device
 
 
 def serve(

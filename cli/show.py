@@ -27,6 +27,11 @@ def percent(fraction: float | None) -> str:
     return "-" if fraction is None else f"{fraction:.1%}"
 
 
+def scored(accuracy: float, interval: tuple[float, float] | None) -> str:
+    ends = " to ".join(map(percent, interval or ()))
+    return percent(accuracy) + (f" (95% interval: {ends})" if ends else "")
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
     """Columns that are never cut or wrapped. The first `left` are aligned to the left."""
     from rich.cells import cell_len

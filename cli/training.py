@@ -7,7 +7,7 @@ from typer import Argument, BadParameter, Option
 
 from modekit.cli import options
 from modekit.cli.data import Data
-from modekit.cli.show import Json, percent, print_json, say, table
+from modekit.cli.show import Json, percent, print_json, say, scored, table
 
 if TYPE_CHECKING:
     from modekit.train import AutoResult, TrainResult
@@ -113,9 +113,9 @@ def _show(result: "TrainResult") -> None:
         say(f"Kept {kept} {result.kept_step} of {result.steps}, at {pace}")
     else:
         say(f"Held-out accuracy: {percent(result.held_out_accuracy)}")
-    say(f"Validation accuracy: {percent(result.validation_accuracy)}")
+    say(f"Validation accuracy: {scored(result.validation_accuracy, result.validation_interval)}")
     if result.target_accuracy is not None:
-        say(f"Target accuracy: {percent(result.target_accuracy)}")
+        say(f"Target accuracy: {scored(result.target_accuracy, result.target_interval)}")
 
 
 def explore(

@@ -5,6 +5,7 @@ from modekit.core.data_check import CheckResult, check
 from modekit.core.errors import InputError, ModekitError
 from modekit.core.evaluation import Evaluation, evaluate
 from modekit.core.images import Frame, load_image
+from modekit.core.labelling.job import LabelResult, label
 from modekit.core.model import Model
 
 __all__ = [
@@ -13,9 +14,11 @@ __all__ = [
     "Evaluation",
     "Frame",
     "InputError",
+    "LabelResult",
     "ModekitError",
     "Model",
     "check",
     "evaluate",
+    "label",
     "load_image",
 ]

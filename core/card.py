@@ -2,6 +2,8 @@
 
 import base64
 import json
+from hashlib import sha256
+from operator import not_
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -69,13 +71,21 @@ class Validation(_Record):
 
 
 class Source(_Record):
-    """One domain that the model was trained on."""
+    """One domain that the model was trained on. `file_size` is a typical height and width."""
 
     images: int
     weight: float
     class_counts: dict[int, int]
     signatures: Packed
     validation: Validation | None = None
+    file_size: tuple[int, int] | None = Field(default=None, exclude_if=_is_none)
+
+
+class Restyled(_Record):
+    """The model's `answers` on validation images in one family's styles, and their median look."""
+
+    signature: Packed
+    answers: Validation
 
 
 class UnknownRule(_Record):
@@ -91,13 +101,26 @@ class UnknownRule(_Record):
 
 
 class TeacherRecord(_Record):
-    """The model that this one learned from. `digest` is the SHA-256 of its weights' file."""
+    """A model that this one learned from.
+
+    `digest` is the SHA-256 of its weights' file, and `identity` is its card's.
+    """
 
     name: str
     digest: str
+    identity: str
     method: str
     backbone: str
     sources: tuple[str, ...]
+    adapted_to: tuple[str, ...] = ()
+
+
+class Adaptation(_Record):
+    """`labelled` has the pixels' digest of each of the site's images whose label was learned."""
+
+    parent: str
+    site: str
+    labelled: tuple[str, ...] = ()
 
 
 class Card(_Record):
@@ -111,7 +134,8 @@ class Card(_Record):
     interpolation: Interpolation = "bilinear"
     method: str
     backbone: str
-    teacher: TeacherRecord | None = Field(default=None, exclude_if=lambda given: given is None)
+    teachers: tuple[TeacherRecord, ...] = Field(default=(), exclude_if=not_)
+    adapted: tuple[Adaptation, ...] = Field(default=(), exclude_if=not_)
     precision: str = "fp32"
     temperature: float = 1.0
     validation_accuracy: float | None = None
@@ -119,6 +143,7 @@ class Card(_Record):
     wanted_accuracy: float | None = Field(default=None, exclude_if=_is_none)
     unknown: UnknownRule | None = Field(default=None, exclude_if=_is_none)
     sources: dict[str, Source] = {}
+    restyled: dict[str, Restyled] = Field(default={}, exclude_if=not_)
 
     @model_validator(mode="before")
     @classmethod
@@ -138,6 +163,18 @@ class Card(_Record):
     @property
     def frame(self) -> Frame:
         return Frame(self.size, self.fit, self.pixel_range, self.interpolation)
+
+    @property
+    def identity(self) -> str:
+        """What a run shares with its exported files. The fitted temperature tells runs apart."""
+        fields = [self.classes, self.size, self.method, self.backbone, self.temperature]
+        return sha256(ascii(fields).encode()).hexdigest()[:16]
+
+    @property
+    def adapted_to(self) -> tuple[str, ...]:
+        """The sites that it, a parent or a teacher was adapted to. They are no unseen domains."""
+        taught = (site for teacher in self.teachers for site in teacher.adapted_to)
+        return tuple(dict.fromkeys([*(each.site for each in self.adapted), *taught]))
 
     @property
     def has_rules(self) -> bool:

@@ -5,9 +5,12 @@ import logging
 import os
 import struct
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import islice
+from math import prod
 from pathlib import Path
 from typing import IO, Literal
 
@@ -26,6 +29,7 @@ ImageSource = StrPath | bytes | Image.Image | Pixels
 
 MAX_PIXELS = 250_000_000
 PADDING = (128, 128, 128)
+_SIZES_READ = 64
 _HEIF_SUFFIXES, _HEIF_BRANDS = (".heic", ".heif"), (b"ftyphei", b"ftypmif")
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
@@ -117,6 +121,12 @@ def stored_size(path: str) -> tuple[int, int] | None:
     with suppress(*_DAMAGE, Image.DecompressionBombError), open_bytes(path) as file:
         return Image.open(file, formats=_formats()).size[::-1]
     return None
+
+
+def typical_size(paths: Iterable[str]) -> tuple[int, int] | None:
+    """The size of the median file by area, among the first few of a random sample."""
+    sizes = sorted(filter(None, map(stored_size, islice(paths, _SIZES_READ))), key=prod)
+    return sizes[len(sizes) // 2] if sizes else None
 
 
 def stored_range(path: str) -> depth.PixelRange | None:

@@ -18,12 +18,12 @@ def with_validation(card: Card, predictions: Predictions) -> Card:
     sources = {}
     for domain, (name, source) in enumerate(card.sources.items()):
         own = predictions[predictions.domains == domain]
-        validation = _validation(own, sample_size(len(card.sources))) if own else None
+        validation = validation_record(own, sample_size(len(card.sources))) if own else None
         sources[name] = source.model_copy(update={"validation": validation})
     return card.model_copy(update={"sources": sources, "validation_accuracy": predictions.accuracy})
 
 
-def _validation(predictions: Predictions, size: int) -> Validation:
+def validation_record(predictions: Predictions, size: int) -> Validation:
     kept = predictions[np.random.default_rng(0).permutation(len(predictions))[:size]]
     top = np.argsort(-kept.probabilities, axis=1, kind="stable")[:, :_TOP_CLASSES]
     return Validation(

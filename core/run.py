@@ -4,17 +4,19 @@ import json
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import Any, ClassVar
+from random import Random
+from typing import Any, ClassVar, cast
 
 from modekit.core.card import Card
 from modekit.core.console import log
+from modekit.core.data.parquet import image_path
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath, read_text
 from modekit.core.formats import RUN_FORMAT, check_format
 
 RUNS = Path("runs")
 _SPLIT_LISTS = ("classes", "domain_names", "files", "labels", "domains", "digests", "validation")
-_RESULT_FIGURES = ("validation_accuracy", "final_loss", "seconds_per_step", "steps", "kept_step")
+_RESULT_FIGURES = ("final_loss", "seconds_per_step", "steps", "kept_step")
 
 
 @dataclass(frozen=True)
@@ -112,3 +114,24 @@ def _newest() -> Run:
             return open_run(run.path)
         log.warning("Passing over %s, which has not finished", run.path)
     raise InputError(f"No finished run under {RUNS}/. Name one, or make one with 'modekit train'.")
+
+
+def source_digests(model: object) -> set[int]:
+    """Of the images that a loaded run was trained or validated on. An ONNX file cannot tell."""
+    return {int(text, 16) for text in _split_of(model).get("digests", ())}
+
+
+def source_paths(model: object, source: str, count: int) -> list[str]:
+    """A sample of a loaded run's images of one source. They may be gone."""
+    if not (split := _split_of(model)):
+        return []
+    data = Path(cast(Any, model).run.manifest()["data"])
+    pairs = zip(split["files"], split["domains"], strict=True)
+    files = [file for file, domain in pairs if split["domain_names"][domain] == source]
+    root = data.parent if data.is_file() else data
+    return [image_path(root, file) for file in Random(0).sample(files, min(count, len(files)))]
+
+
+def _split_of(model: object) -> dict[str, list[Any]]:
+    run = getattr(model, "run", None)
+    return run.read(Run.SPLIT) if isinstance(run, Run) and (run / Run.SPLIT).is_file() else {}

@@ -6,11 +6,14 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from modekit.core.console import log
+
 Integers = NDArray[np.int64]
 Floats = NDArray[np.floating]
 
 UNLABELLED = -1  # in place of a label
 
+_FEW_IMAGES = 50
 _CALIBRATION_BINS = 15
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
@@ -75,6 +78,14 @@ def clopper_pearson(hits: int, trials: int, level: float = 0.95) -> tuple[float,
     )
 
 
+def warn_if_few(images: int, interval: tuple[float, float], score: str) -> None:
+    if images < _FEW_IMAGES:
+        log.warning(
+            "The %s rests on only %d images, so it could be anything from %.0f%% to %.0f%%",
+            *(score, images, 100 * interval[0], 100 * interval[1]),
+        )
+
+
 def auroc(positives: Floats, negatives: Floats) -> float:
     """The chance that a positive scores above a negative, with a tie counting half."""
     ordered = np.sort(negatives)
@@ -87,3 +98,11 @@ def wilson_interval(hits: int, trials: int, level: float = 0.95) -> tuple[float,
     centre = (hits + z**2 / 2) / (trials + z**2)
     half = z / (trials + z**2) * (hits * (trials - hits) / trials + z**2 / 4) ** 0.5
     return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def error_halvings(accuracy: float, other: float, images: int) -> float:
+    """How often a model's mistakes must be halved to give the `other`'s. Negative if it is better.
+
+    Each gets two more mistakes, so that a few decide nothing.
+    """
+    return float(np.log2(((1 - accuracy) * images + 2) / ((1 - other) * images + 2)))

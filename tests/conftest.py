@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -210,6 +211,39 @@ def put(tmp_path):
         return root
 
     return write
+
+
+@pytest.fixture
+def browser(tmp_path):
+    """Opens a file in Chromium, and returns the page as it stands once its scripts have run."""
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    if not program:
+        pytest.skip("no Chromium on PATH")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
+    flags += " --disable-background-networking --disable-component-update"
+    flags += " --allow-file-access-from-files --virtual-time-budget=10000"
+    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+
+    def show(file):
+        command = [program, *flags.split(), f"--user-data-dir={tmp_path}/profile"]
+        command.append(Path(file).absolute().as_uri())
+        return subprocess.check_output(command, text=True, timeout=120)
+
+    return show
+
+
+@pytest.fixture
+def fill_in():
+    """Labels a file of `modekit label` by its images' folders, all or only some of its rows."""
+
+    def fill(file="labels.csv", rows=None):
+        header, *lines = Path(file).read_text().splitlines()
+        for row in range(len(lines)) if rows is None else rows:
+            lines[row] += Path(lines[row]).parent.name
+        Path(file).write_text("\n".join([header, *lines, ""]))
+        return file
+
+    return fill
 
 
 @dataclass

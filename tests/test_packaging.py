@@ -92,6 +92,8 @@ def test_the_install_without_torch(wheel, repository, onnx_file, good_run, shape
     scored = modekit("evaluate", onnx_file, fog, "--confusion", "c.png")
     assert scored["accuracy"] == good_run.target_accuracy
     assert modekit("bound", onnx_file, "--target", fog, "--report", "r.html")["verdict"] != "near"
+    assert modekit("label", onnx_file, "--target", fog)["images"] == 50
+    assert modekit("diagnose", onnx_file, "--target", fog, "--referee", onnx_file)["changes"]
     assert not modekit("doctor")["findings"][0]["works"]
     refused = subprocess.run(["env/bin/modekit", "train", shapes], capture_output=True, text=True)
     assert refused.returncode == 2 and "install for inference" in refused.stderr

@@ -4,19 +4,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from modekit.core.console import log
-from modekit.core.errors import InputError, unknown
+from modekit.core.errors import InputError
 from modekit.core.files import StrPath
+from modekit.core.run import Run
 from modekit.theory.bound.measure import measure_bound
 from modekit.theory.bound.theorem import Constants
-from modekit.theory.diagnosis.assess import assess_site
-from modekit.theory.diagnosis.site import Site, open_site
+from modekit.theory.diagnosis.job import assess_site
 from modekit.theory.results import Diagnosis
 from modekit.theory.transport import MAX_POINTS
-from modekit.train.fit.domains import index_for
 from modekit.train.runs.images import RunImages
 from modekit.train.runs.load import TrainedModel, load_run
+from modekit.train.runs.site import find_site
 
 __all__ = ["bound"]
+
+_PROVIDERS = 256
 
 
 def bound(
@@ -55,28 +57,28 @@ def bound(
             raise InputError(f"{name} must lie between 10 and {MAX_POINTS // 2}, not {count}.")
     model = run if isinstance(run, TrainedModel) else load_run(run, device=device)
     images = RunImages(model.run, model.card.frame, data).required()
-    site = _find_site(model, images, target, seed)
+    site = find_site(model, target, seed, data)
     found = assess_site(model, site, baseline, seed)
-    terms, explored = measure_bound(
-        model, images, site.paths, samples, network_samples, constants or Constants(), seed
-    )
+    asked = site.paths, samples, network_samples, constants or Constants(), seed
+    adaptation = model.run.manifest().get("adapt")
+    providers = _providers(model, data) if adaptation else []
+    terms, explored = measure_bound(model, images, *asked, providers)
     if explored is not None:
         found = replace(found, clouds=found.clouds | {("explored", "explored"): explored})
-    return Diagnosis.of(found, terms)
+    result = Diagnosis.of(found, terms)
+    if adaptation and Run(Path(adaptation["parent"])).finished:
+        parent = load_run(adaptation["parent"], device=str(model.device))
+        own = RunImages(parent.run, parent.card.frame, images.data).required()
+        result = replace(result, parent=measure_bound(parent, own, *asked)[0].as_parent())
+    return result
 
 
-def _find_site(model: TrainedModel, images: RunImages, target: StrPath | None, seed: int) -> Site:
-    name = model.settings.target if target is None else str(target)
-    if name is None:
-        raise InputError("This run has no target of its own. Give --target DOMAIN or FOLDER.")
-    if target is not None and Path(name).exists():
-        log.info("Target: the images in %s", Path(name).absolute())
-        return open_site(name, model.card.classes, seed)
-    dataset = index_for(model.settings, images.data)
+def _providers(model: TrainedModel, data: StrPath | None) -> list[str]:
+    """Images of an adapted run's own site, from the end that the target's sample reaches last."""
+    if not model.run.read(Run.RESULT)["kept_step"] or not model.explorer():
+        return []
     try:
-        domain = dataset.find_domain(name)
-    except InputError:
-        if (images.data / name).is_dir():  # a site without labels, beside the domains
-            return open_site(images.data / name, model.card.classes, seed)
-        raise unknown("folder or domain", name, dataset.domain_names) from None
-    return Site.of(domain, dataset.only([domain]), seed)
+        return find_site(model, None, 0, data).paths[-_PROVIDERS:]
+    except InputError as error:
+        log.warning("The terms leave out the styles of the site that it was adapted to. %s", error)
+        return []

@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass
 
-from modekit.theory.bound.results import Bound, CurvePoint, Explored, Risks, Terms
+from modekit.theory.bound.results import (
+    Bound,
+    CurvePoint,
+    Explored,
+    ParentTerms,
+    RestyledRisk,
+    Risks,
+    Terms,
+)
 from modekit.theory.bound.theorem import Constants, Epsilon, Lipschitz
 from modekit.theory.diagnosis.results import Assessment
 from modekit.theory.transport import SourceDistance
@@ -34,6 +42,8 @@ class Diagnosis(Assessment):
     vacuous: bool | None = None
     curves: dict[str, list[CurvePoint]] | None = None
     assumptions: tuple[str, ...] | None = None
+    restyled_risk: RestyledRisk | None = None
+    parent: ParentTerms | None = None
 
     @classmethod
     def of(cls, assessment: Assessment, bound: Bound | None = None) -> "Diagnosis":

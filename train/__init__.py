@@ -1,5 +1,8 @@
 """Labelled domains in, a run out."""
 
+from modekit.train.adaptation.evidence import AdaptScores
+from modekit.train.adaptation.result import AdaptResult
+from modekit.train.adaptation.run import adapt
 from modekit.train.auto.candidates import Candidate
 from modekit.train.auto.run import AutoResult, train_auto
 from modekit.train.config.settings import Options
@@ -18,6 +21,8 @@ from modekit.train.styles.fourier import FourierStyle
 from modekit.train.styles.mechanism import StyleMechanism
 
 __all__ = [
+    "AdaptResult",
+    "AdaptScores",
     "AutoResult",
     "Batch",
     "Candidate",
@@ -35,6 +40,7 @@ __all__ = [
     "Trained",
     "TrainedModel",
     "Updater",
+    "adapt",
     "explore",
     "list_methods",
     "load_run",

@@ -70,9 +70,11 @@ def open_teacher(path: StrPath, cache: Path | None, device: torch.device) -> Tea
     record = TeacherRecord(
         name=name,
         digest=digest,
+        identity=card.identity,
         method=card.method,
         backbone=card.backbone,
         sources=tuple(card.sources),
+        adapted_to=card.adapted_to,
     )
     if isinstance(model, TrainedModel) and is_probe(model.settings):
         classifier = model.method.classifier

@@ -48,7 +48,8 @@ class Entry(NamedTuple):
 class DomainDataset:
     """Images with their labels, domains, official splits and groups, in a stable order.
 
-    `origins` are the folder, the tables and the lists that it was read from.
+    `origins` are the folder, the tables and the lists that it was read from. In a folder that
+    needs no labels, `unsupported` counts the images whose format is not read.
     """
 
     root: Path
@@ -61,6 +62,7 @@ class DomainDataset:
     splits: Integers
     problems: tuple[Problem, ...] = ()
     origins: tuple[Path, ...] = ()
+    unsupported: int = 0
 
     @classmethod
     def of(

@@ -10,7 +10,7 @@ from typing import Literal
 from modekit.core.data.columns import parse_columns
 from modekit.core.data.dataset import DomainDataset, Entry, Problem
 from modekit.core.data.folders import Levels, read_folders
-from modekit.core.data.leftovers import leftover_problems
+from modekit.core.data.leftovers import count_unsupported, leftover_problems
 from modekit.core.data.listing import read_any_folders
 from modekit.core.data.lists import (
     SplitList,
@@ -79,7 +79,8 @@ def index_dataset(
         reading = _read_tree(root, folders, reader, _LEVELS[layout], lists, model_classes)
     entries = reading.entries if group_by is None else _grouped(reading.entries, group_by)
     dataset = DomainDataset.of(root, reading.layout, entries, [*problems, *reading.problems])
-    return replace(dataset, origins=(path, *reading.files))
+    unsupported = 0 if require_labels else count_unsupported(folders)
+    return replace(dataset, origins=(path, *reading.files), unsupported=unsupported)
 
 
 def _check_arguments(path: Path, layout: str, encoding: str | None) -> None:

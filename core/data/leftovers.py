@@ -48,6 +48,16 @@ def leftover_problems(
                     yield Problem("unused-table", str(root / file), message)
 
 
+def count_unsupported(folders: Sequence[Folder]) -> int:
+    """Images in formats that are not read, but for those with a twin that is, as a raw file's."""
+    count = 0
+    for folder in folders:
+        if others := [name for name in folder.others if name.lower().endswith((*_OTHER_IMAGES,))]:
+            twins = {name.rpartition(".")[0] for name in folder.images}
+            count += sum(name.rpartition(".")[0] not in twins for name in others)
+    return count
+
+
 def _lists_images(path: Path) -> bool:
     if split_in(path.stem):
         return True

@@ -24,9 +24,11 @@ from modekit.core.model import Inspectable, Model
 from modekit.core.outputs import protect_inputs
 from modekit.core.pictures import check_picture, protect_dataset, save_confusion
 from modekit.core.predictions import Predictions, predict_rows
-from modekit.core.run import Run
-from modekit.core.scores import UNLABELLED
+from modekit.core.run import source_digests
+from modekit.core.scores import UNLABELLED, warn_if_few
 from modekit.core.spreadsheet import csv_line
+
+_FEW_A_CLASS = 5
 
 
 def evaluate(
@@ -73,7 +75,7 @@ def evaluate(
     for problem in dataset.problems:
         log.warning("%s: %s: %s", problem.kind, problem.path, problem.message)
     dataset = images_to_score(dataset)
-    seen, digests = _source_digests(model), list[int]()
+    seen, digests = source_digests(model), list[int]()
     collect = (lambda images: digests.extend(map(digest, images))) if seen else None
     inspected = report is not None and isinstance(model, Inspectable)
     predictions = predict_labelled(model, dataset, collect, inspected)
@@ -91,6 +93,11 @@ def evaluate(
             "the accuracy",
             *(result.trained_on, result.images),
         )
+    if sites := model.card.adapted_to:
+        result = replace(result, adapted_to=sites)
+    warn_if_few(result.images, result.accuracy_interval, "accuracy")
+    if few := [name for name, score in result.per_class.items() if 0 < score.images < _FEW_A_CLASS]:
+        log.warning("The recall rests on fewer than %d images for: %s", _FEW_A_CLASS, listing(few))
     if confusion is not None:
         save_confusion(predictions, model.card.classes, Path(confusion))
     if mistakes is not None:
@@ -126,13 +133,6 @@ def _with_rules(
         accepted=rules.accepted_scores(model.card, found),
         failures=found.failures,
     )
-
-
-def _source_digests(model: Model) -> set[int]:
-    run = getattr(model, "run", None)
-    if not (isinstance(run, Run) and (run / Run.SPLIT).is_file()):
-        return set()
-    return {int(text, 16) for text in run.read(Run.SPLIT)["digests"]}
 
 
 def images_to_score(whole: DomainDataset) -> DomainDataset:

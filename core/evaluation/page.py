@@ -1,21 +1,18 @@
 """The report: one HTML page that needs no network. Its lists are capped, and so is its size."""
 
-import base64
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from modekit.core.console import Bar
 from modekit.core.evaluation.heat_maps import heat_map, overlay
 from modekit.core.evaluation.results import Evaluation, Mistake
 from modekit.core.files import write_text
-from modekit.core.images import Frame, Pixels, load_image
+from modekit.core.images import Frame, load_image
 from modekit.core.model import Inspectable, Model, TrainingSample, unit_rows
+from modekit.core.pages import picture_url, render
 from modekit.core.predictions import Predictions
 from modekit.core.scores import clopper_pearson
 
@@ -48,8 +45,6 @@ class _Shown:
 def write_report(
     path: Path, result: Evaluation, found: Predictions, model: Model, data: Path
 ) -> None:
-    from jinja2 import Environment, StrictUndefined
-
     frame, mistakes = model.card.frame, result.mistakes[:_MISTAKES]
     sample = None
     if mistakes and isinstance(model, Inspectable):
@@ -60,10 +55,10 @@ def write_report(
             gallery.append(_show(mistake, model, sample))
             bar.advance()
     suspects = (result.suspect_labels or [])[:_SUSPECTS]
-    environment = Environment(autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"percent": _percent, "short": _short}
-    template = files(__package__).joinpath("report.html").read_text("utf-8")
-    page = environment.from_string(template).render(
+    page = render(
+        __package__,
+        "report.html",
+        {"percent": _percent, "short": _short},
         r=result,
         card=model.card,
         data=data.resolve().name,
@@ -90,7 +85,9 @@ def _show(mistake: Mistake, model: Model, sample: TrainingSample | None) -> _Sho
             path, label = sample.paths[row], card.classes[sample.labels[row]]
             picture = _thumbnail(path, card.frame)
             neighbours.append(_Neighbour(picture, path, label, float(similarities[row])))
-    return _Shown(mistake, _url(image, _SIDE), _url(overlay(image, heat), _SIDE), neighbours)
+    return _Shown(
+        mistake, picture_url(image, _SIDE), picture_url(overlay(image, heat), _SIDE), neighbours
+    )
 
 
 def _class_rows(result: Evaluation) -> list[tuple[str, object, tuple[float, float]]]:
@@ -116,15 +113,7 @@ def _matrix(found: Predictions, classes: Sequence[str]) -> list[tuple[str, int, 
 
 
 def _thumbnail(path: str, frame: Frame) -> str:
-    return _url(load_image(path, frame), _SMALL_SIDE)
-
-
-def _url(pixels: Pixels, side: int) -> str:
-    image, file = Image.fromarray(pixels), io.BytesIO()
-    scale = side / max(image.size)
-    width, height = (max(1, round(scale * length)) for length in image.size)
-    image.resize((width, height)).save(file, "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+    return picture_url(load_image(path, frame), _SMALL_SIDE)
 
 
 def _percent(fraction: float | None) -> str:

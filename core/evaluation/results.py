@@ -59,7 +59,8 @@ class Evaluation:
     """`failures` enter no score, and images of `unknown_classes` only `unknown` and `accepted`.
 
     `trained_on` counts the scored images that are among a run's own. An ONNX file cannot tell.
-    `suspect_labels` come with a run's report, the least plausible first.
+    `suspect_labels` come with a run's report, the least plausible first. `adapted_to` are the sites
+    that the model was adapted to, on which a score is not that of an unseen domain.
     """
 
     accuracy: float
@@ -78,3 +79,4 @@ class Evaluation:
     unknown: UnknownScores | None = None
     accepted: Accepted | None = None
     suspect_labels: list[SuspectLabel] | None = None
+    adapted_to: tuple[str, ...] = ()

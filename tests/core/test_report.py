@@ -1,9 +1,7 @@
 """`evaluate --report`: the page, its heat maps, and the labels that it doubts."""
 
-import os
 import re
 import shutil
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -66,11 +64,8 @@ def test_a_report_needs_its_own_name(onnx_file, site, cli):
 
 
 @pytest.mark.slow
-def test_the_report_in_a_browser(good_run, site, tmp_path):
+def test_the_report_in_a_browser(good_run, site, browser):
     """A page around the report says what the browser has made of it."""
-    browser = shutil.which("chromium") or shutil.which("google-chrome")
-    if not browser:
-        pytest.skip("no Chromium on PATH")
     (site / "square/disc.png").rename(site / f"square/{MARKUP}.png")
     result = evaluate(load_run(good_run.run), site, report="r.html")
     Path("frame.html").write_text(
@@ -81,13 +76,7 @@ def test_the_report_in_a_browser(good_run, site, tmp_path):
           page.documentElement.scrollWidth <= 400, page.getElementById('accuracy').innerText,
           page.body.innerText.split('onerror=').length - 1].join(' ')"></iframe>"""
     )
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
-    flags += " --disable-background-networking --disable-component-update"
-    flags += " --allow-file-access-from-files"
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    profile, url = f"--user-data-dir={tmp_path}/profile", (tmp_path / "frame.html").as_uri()
-    command = [browser, *flags.split(), profile, url]
-    seen = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+    seen = browser("frame.html")
     images = 5 * len(result.mistakes) + len(result.suspect_labels)
     assert f"<body>{images} {images} true {result.accuracy:.1%} 2" in seen
 

@@ -1,14 +1,13 @@
 import math
-import os
 import re
 import shutil
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import stats
 
 from modekit.core import InputError
 from modekit.core.data.shapes import SHAPES, draw_shape
@@ -16,7 +15,8 @@ from modekit.core.predictions import Predictions
 from modekit.core.signature import signatures
 from modekit.infer import Predictor
 from modekit.theory import diagnose, write_report
-from modekit.theory.diagnosis import site
+from modekit.theory.bound.terms import Restyled
+from modekit.theory.diagnosis import observation
 from modekit.theory.diagnosis.assess import assess
 from modekit.theory.from_run import bound
 from modekit.train import load_run
@@ -63,7 +63,7 @@ def test_the_run_the_file_and_no_labels_agree(model, shapes, of_erm, monkeypatch
     from_file = diagnose(model, shapes / "fog")
     assert (from_file.verdict, from_file.signatures) == (of_erm.verdict, of_erm.signatures)
     assert from_file.estimated_accuracy == pytest.approx(of_erm.estimated_accuracy, abs=1e-4)
-    monkeypatch.setattr(site, "SAMPLE", 60)
+    monkeypatch.setattr(observation, "SAMPLE", 60)
     labelled, bare = (
         diagnose(model, f) for f in (shapes / "fog", flattened(shapes / "fog", "bare"))
     )
@@ -97,7 +97,7 @@ def test_fresh_samples_of_a_baseline_rarely_alarm(style, count, model):
 
     def seen(rows):
         answers = Predictions.of(probabilities[rows])
-        return site.Observation("", count, [""] * count, styles[rows], answers)
+        return observation.Observation("", count, [""] * count, styles[rows], answers)
 
     draws = (random.permutation(800)[: 2 * count].reshape(2, -1) for _ in range(60))
     verdicts = [assess(model.card, seen(a), seen(b), 0).verdict for a, b in draws]
@@ -132,6 +132,20 @@ def test_the_terms_add_up(of_mode):
     assert d.lipschitz == d.lipschitz_estimates.gradient > d.lipschitz_estimates.secant > 0
 
 
+def test_the_risk_in_the_targets_styles(good_run, of_erm):
+    own = bound(good_run.run, target="chalk", network_samples=32).restyled_risk
+    assert own.risk < of_erm.restyled_risk.risk < of_erm.restyled_risk.upper < of_erm.bound
+    assert own.images == 32 and own.vacuous == (own.upper > math.log(4))
+
+
+def test_its_limit_is_students():
+    losses = [0.1, 0.5, 0.2, 1.4, 0.3]
+    restyled = Restyled(np.zeros(5, int), None, losses={"target": losses})
+    found = restyled.in_target_styles(np.ones(1), 0.95, 0.9)
+    limit = stats.ttest_1samp(losses, 0, alternative="less").confidence_interval(0.95).high
+    assert (found.risk, found.upper, found.vacuous) == (0.5, pytest.approx(limit), True)
+
+
 def test_the_curves_pass_through_the_run(of_mode):
     assert of_mode.curves["beta"][3].bound == of_mode.curves["gamma"][-1].bound == of_mode.bound
     reach = [point.terms.exploration for point in of_mode.curves["gamma"]]
@@ -151,10 +165,7 @@ def test_mode_a_measures_in_its_own_styles(quick, shapes):
     assert found.sources["paint"].size == 10 and found.explored.distance > 0
 
 
-def test_the_report_in_a_browser(of_mode, shapes, tmp_path):
-    browser = shutil.which("chromium") or shutil.which("google-chrome")
-    if not browser:
-        pytest.skip("no Chromium on PATH")
+def test_the_report_in_a_browser(of_mode, browser):
     name = "<script>document.title='ran'<\\script><img src=x>"
     outlier = replace(
         of_mode.outliers[0], label=name, path=shutil.copy(of_mode.outliers[0].path, f"{name}.png")
@@ -163,18 +174,9 @@ def test_the_report_in_a_browser(of_mode, shapes, tmp_path):
     write_report(
         replace(of_mode, target=name, outliers=[outlier], sources={name: source}), "r.html"
     )
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
-    flags += " --disable-background-networking --disable-component-update"
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [
-        browser,
-        *flags.split(),
-        f"--user-data-dir={tmp_path}/profile",
-        f"file://{tmp_path}/r.html",
-    ]
-    page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    assert "<script" not in page and page.count("&lt;script&gt;") == 5
+    page = browser("r.html")
+    assert "<script" not in page and page.count("&lt;script&gt;") == 6
     assert page.index(f'id="verdict">{of_mode.verdict}<') < page.index("<h2>")
     pictures = re.findall(r'<img [^>]*src="([^"]*)"', page)
-    assert len(pictures) == 6 and all(url.startswith("data:image/") for url in pictures)
-    assert "href=" not in page
+    assert len(pictures) == 6 + 12 and all(url.startswith("data:image/") for url in pictures)
+    assert "href=" not in page and "<code>modekit adapt " in page

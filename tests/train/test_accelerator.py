@@ -13,7 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from modekit.theory.from_run import bound
-from modekit.train import load_run
+from modekit.train import Setup, load_run
+from modekit.train.adaptation.method import Adaptation
+from modekit.train.adaptation.request import AdaptOptions
 from modekit.train.data import examples
 from modekit.train.engine.loop import Loop
 from modekit.train.engine.method import updater_for
@@ -162,3 +164,13 @@ def test_a_whole_run_and_its_bound(settings, free_memory, accelerator, quick, sh
     model.method.to(META)
     with accelerator:
         assert bound(model, target=shapes / "fog", samples=10).bound > 0
+
+
+def test_a_step_of_adapting_never_waits(accelerator, build):
+    batch = build("erm", size=16)[2]
+    settings = resolve({"method": "mode-x", "backbone": "convnet", "share": 0.5})
+    method = Adaptation(Setup(settings, (16, 16), 4, 3, False), AdaptOptions(), 0.5, True).to(META)
+    moved = {key: value.to(META) for key, value in vars(batch).items() if torch.is_tensor(value)}
+    batch = replace(batch, **moved, cached={"teacher": torch.rand(12, 4, device=META)})
+    with accelerator, accelerator.no_waiting():
+        assert method.step(batch, updater_for(method, settings))["site_loss"].is_meta

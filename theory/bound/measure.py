@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from modekit.core.console import Bar
 from modekit.core.errors import InputError
 from modekit.core.images import Pixels
-from modekit.core.loading import decode_batches
+from modekit.core.loading import decode, decode_batches
 from modekit.core.scores import Floats, Integers
 from modekit.core.signature import signatures
 from modekit.theory.bound.results import Bound
@@ -25,6 +25,7 @@ from modekit.train.runs.load import TrainedModel
 from modekit.train.styles.explorer import Explorer, SearchOptions
 from modekit.train.styles.families.explorer import FamilyExplorer
 from modekit.train.styles.fourier import FourierStyle
+from modekit.train.styles.search import Palette
 
 _BATCH = 16
 _STYLE_BYTES = 1_600_000_000  # for all samples of styles together
@@ -38,9 +39,13 @@ def measure_bound(
     network_samples: int,
     constants: Constants,
     seed: int,
+    providers: Sequence[str] = (),
 ) -> tuple[Bound, Floats | None]:
-    """The terms, and for a run with a search the signatures of the images that it picks."""
-    gatherer = _Gatherer(model, images, seed)
+    """The terms, and for a run with a search the signatures of the images that it picks.
+
+    `providers` are images of the site that an adapted run took its styles from.
+    """
+    gatherer = _Gatherer(model, images, seed, providers)
     with forked_rng(), torch.no_grad():
         torch.manual_seed(seed)
         space = gatherer.style_space(target, samples)
@@ -49,7 +54,10 @@ def measure_bound(
 
 
 class _Gatherer:
-    def __init__(self, model: TrainedModel, images: RunImages, seed: int) -> None:
+    def __init__(
+        self, model: TrainedModel, images: RunImages, seed: int, providers: Sequence[str]
+    ) -> None:
+        self.providers = decode(list(providers), model.card.frame).images
         self.model, self.images, self.seed = model, images, seed
         self.generator = np.random.default_rng(seed)
         self.explorer = explorer = model.explorer()
@@ -111,7 +119,7 @@ class _Gatherer:
                 styles = {"shuffled": own[turns[part]], "target": space.target_styles(part)}
                 styles |= {f"minimum {g}": space.nearest_styles(g, part) for g in space.gammas}
                 if self.explorer:
-                    palette = self.explorer.palette(images, domains[part])
+                    palette = self._palette(self.explorer, images, domains[part])
                     found = self.explorer.search(
                         self.model.method.classifier, palette, labels[part]
                     )
@@ -126,12 +134,22 @@ class _Gatherer:
                 bar.advance(len(part))
         return restyled, np.concatenate(shown) if shown else None
 
+    def _lenders(self, images: Tensor) -> Tensor:
+        if not len(self.providers):
+            return images.roll(1, dims=0)
+        return self.model.tensor(self.generator.choice(self.providers, len(images)))
+
+    def _palette(self, explorer: Explorer, images: Tensor, domains: Tensor) -> Palette:
+        if len(self.providers) and isinstance(explorer, FamilyExplorer):
+            return explorer.palette(images, domains, lenders=self._lenders(images))
+        return explorer.palette(images, domains)
+
     def _family_styles(self, family: int, count: int) -> Floats:
         assert isinstance(self.explorer, FamilyExplorer)
         rows, styles = self.generator.permutation(self.images.rows)[:count], []
         for part in np.array_split(rows, max(1, count // _BATCH)):
             images = self.model.tensor(self.images.pixels(part))
-            restyled = self.explorer.restyle(family, images, images.roll(1, dims=0))
+            restyled = self.explorer.restyle(family, images, self._lenders(images))
             styles.append(self.mechanism.split(restyled)[0].cpu().numpy())
         return np.concatenate(styles)
 

@@ -61,6 +61,33 @@ class Risks:
 
 
 @dataclass(frozen=True)
+class RestyledRisk:
+    """The cross-entropy on validation `images` that are rendered in the target's styles.
+
+    Under the theorem's first assumption it is the target's risk. `upper` is Student's one-sided
+    limit at `confidence`, and is `vacuous` above the loss of a uniform guess.
+    """
+
+    risk: float
+    upper: float
+    confidence: float
+    images: int
+    vacuous: bool
+
+
+@dataclass(frozen=True)
+class ParentTerms:
+    """The terms of an adapted run's parent, for the same target."""
+
+    min_distance: float
+    lipschitz: float
+    risk: float
+    terms: Terms
+    bound: float
+    restyled_risk: RestyledRisk
+
+
+@dataclass(frozen=True)
 class CurvePoint:
     beta: float
     gamma: float
@@ -91,3 +118,8 @@ class Bound:
     vacuous: bool
     curves: dict[str, list[CurvePoint]]
     assumptions: tuple[str, ...]
+    restyled_risk: RestyledRisk
+
+    def as_parent(self) -> ParentTerms:
+        own = self.lipschitz, self.risk, self.terms, self.bound, self.restyled_risk
+        return ParentTerms(self.explored.min_distance, *own)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 
 import numpy as np
+from scipy.special import stdtrit
 
 from modekit.core.card import Source
 from modekit.core.scores import Floats, Integers
@@ -17,6 +18,7 @@ from modekit.theory.bound.results import (
     Bound,
     CurvePoint,
     Explored,
+    RestyledRisk,
     Risks,
     Terms,
 )
@@ -107,8 +109,21 @@ class Restyled:
     slopes: list[float] = field(default_factory=list)
 
     def risk(self, kind: str, domain_weights: Floats) -> float:
+        return float(self._weights(domain_weights) @ self.losses[kind])
+
+    def in_target_styles(
+        self, domain_weights: Floats, confidence: float, guess: float
+    ) -> RestyledRisk:
+        risk, count = self.risk("target", domain_weights), len(self.domains)
+        deviations = self._weights(domain_weights) * np.subtract(self.losses["target"], risk)
+        freedom = max(1, count - 1)
+        error = np.linalg.norm(deviations) * math.sqrt(count / freedom)
+        upper = float(risk + stdtrit(freedom, confidence) * error)
+        return RestyledRisk(risk, upper, confidence, count, upper > guess)
+
+    def _weights(self, domain_weights: Floats) -> Floats:
         weights = domain_weights[self.domains] / np.bincount(self.domains)[self.domains]
-        return float(np.average(self.losses[kind], weights=weights))
+        return weights / weights.sum()
 
     def lipschitz(self) -> theorem.Lipschitz:
         changes = [np.subtract(self.losses[kind], self.losses["own"]) for kind in self.costs]
@@ -170,6 +185,7 @@ def bound_terms(
             "gamma": [point(recipe.beta or _BETA_OF_GAMMA_CURVE, gamma) for gamma in space.gammas],
         },
         assumptions=ASSUMPTIONS,
+        restyled_risk=restyled.in_target_styles(weights, constants.confidence, guess),
     )
 
 

@@ -1,94 +1,88 @@
-"""From a sample of a site to its distances, its estimated accuracy and its verdict."""
+"""From a sample of a site to what has changed, the likely accuracy, and the verdict."""
 
-from dataclasses import dataclass, replace
-from itertools import combinations
+from dataclasses import replace
 
 import numpy as np
 
 from modekit.core.card import Card
 from modekit.core.errors import InputError, listing
-from modekit.core.files import StrPath
-from modekit.core.model import Model
+from modekit.core.images import typical_size
 from modekit.core.predictions import Predictions
 from modekit.core.scores import Floats, wilson_interval
 from modekit.theory import transport
-from modekit.theory.diagnosis.estimators import ESTIMATORS, Calibration, Sample, unpack
-from modekit.theory.diagnosis.results import Assessment, Check, Outlier
-from modekit.theory.diagnosis.site import Observation, Site, observe, open_site
+from modekit.theory.diagnosis import accuracy, changes, references
+from modekit.theory.diagnosis.estimators import Calibration
+from modekit.theory.diagnosis.observation import Observation
+from modekit.theory.diagnosis.referee import Opinion, weigh
+from modekit.theory.diagnosis.references import Reference
+from modekit.theory.diagnosis.results import Assessment, Check, LabelledAccuracy, Outlier
 from modekit.theory.diagnosis.verdict import Evidence, judge
-from modekit.theory.transport import SourceDistance
 
-# Both come from benchmarks/estimators.py: the estimator that erred least, and the error that
-# nine in ten of its estimates stayed within, rounded up.
-_ESTIMATOR = ESTIMATORS["gated-cot"]
-_ERROR = 0.15
-
-_LEAST_SOURCE_IMAGES = 20
-_RESAMPLES = 20
 _OUTLIERS = 12
-_MOVED_MIX = 0.2
+_MOST_UNREAD = 0.1
 
 
-@dataclass(frozen=True)
-class _Reference:
-    signatures: Floats
-    sample: Sample
-    weight: float
-
-
-def assess_site(model: Model, site: Site, baseline: StrPath | None, seed: int) -> Assessment:
-    accepted = None
-    if baseline is not None:
-        accepted = observe(model, open_site(baseline, model.card.classes, seed))
-    return assess(model.card, observe(model, site), accepted, seed)
-
-
-def assess(card: Card, seen: Observation, baseline: Observation | None, seed: int) -> Assessment:
+def assess(
+    card: Card,
+    seen: Observation,
+    baseline: Observation | None,
+    seed: int,
+    opinions: tuple[Opinion, ...] = (),
+    labels: LabelledAccuracy | None = None,
+) -> Assessment:
+    """`opinions` are a referee's, on the site and on any baseline."""
     if not any(source.validation for source in card.sources.values()):
         raise InputError(
             "The model's card does not describe its sources, so there is nothing to compare a "
             "site with. Export it again from its run."
         )
-    calibration = Calibration.of(card)
-    notes = []
+    calibration, notes = Calibration.of(card), []
     if baseline is None:
-        references = _sources(card, calibration)
-        if few := [name for name in card.sources if name not in references]:
+        known = references.of_sources(card, calibration)
+        if few := [name for name in card.sources if name not in known]:
             notes.append(f"Too small to compare with: {listing(few)}.")
     else:
-        accepted = calibration.sample(baseline.predictions.probabilities, baseline.signatures)
-        references = {"baseline": _Reference(baseline.signatures, accepted, 1.0)}
+        known = references.of_baseline(baseline, calibration)
+    distances = references.distances_to(known, seen.signatures, seed)
+    nearest, distance = references.nearest_of(distances)
 
-    size = min(len(seen.signatures), *(len(r.signatures) for r in references.values())) // 2
-    own_floor = transport.floor(seen.signatures, size, seed=seed)
-    distances = {}
-    for name, reference in references.items():
-        found = transport.distance(
-            seen.signatures, reference.signatures, size, target_floor=own_floor, seed=seed
-        )
-        distances[name] = SourceDistance(**vars(found), weight=reference.weight)
-    # The middle of the interval is steadier than any one draw.
-    steady = {
-        name: replace(found, excess=found.excess - found.distance + sum(found.interval) / 2)
-        for name, found in distances.items()
-    }
-    nearest = min(steady, key=lambda name: steady[name].excess)
+    answers, differs = seen.predictions.probabilities, references.differs(distance)
+    sharpening = accuracy.sharpening_for(card, calibration, seen.signatures)
+    expected, noise = accuracy.expected(
+        known[nearest].probabilities, len(answers), calibration, sharpening, seed
+    )
+    novel = differs or baseline is not None
+    estimate, referee = accuracy.alone(card, answers, calibration, sharpening, novel), None
+    if opinions:
+        referee, doubts = weigh(card, opinions[0], seen.predictions)
+        notes += doubts
+        estimate = accuracy.with_referee(estimate, referee, opinions[0], seen.predictions)
+        if baseline:
+            accepted = replace(estimate, value=expected)
+            expected = accuracy.with_referee(
+                accepted, referee, opinions[1], baseline.predictions
+            ).value
+    if labels and labels.coverage:
+        estimate = accuracy.Estimate(labels.accuracy, *labels.interval)
+        noise = float(np.hypot(noise, (estimate.high - estimate.low) / 4))
 
-    sample = calibration.sample(seen.predictions.probabilities, seen.signatures)
-    estimate = _ESTIMATOR(sample, calibration)
-    expected, noise = _expected(references[nearest], len(seen.paths), calibration, seed)
-    plainest = min(_contrast(reference.signatures) for reference in references.values())
+    unread = _unread(seen) or (baseline and _unread(baseline))
     evidence = Evidence(
         nearest=nearest,
-        distance=steady[nearest],
-        spread=_spread(references, distances, size),
-        drop=expected - estimate,
+        differs=differs,
+        drop=expected - estimate.value,
         noise=noise,
-        detail=_contrast(seen.signatures) / plainest if plainest else 1,
+        least_drop=min(expected, calibration.accuracy) - estimate.high,
+        blank=changes.is_blank(seen.signatures, [each.signatures for each in known.values()]),
+        unread=unread,
     )
     verdict, reason = judge(evidence)
-    margin = float(np.hypot(_ERROR, 1.64 * noise))
-    clouds = {("source", name): reference.signatures for name, reference in references.items()}
+    moved = list(
+        changes.mix_change(seen.predictions.predicted, known[nearest].class_mix, card.classes)
+    )
+    if moved and not (labels and labels.coverage) and not (referee and referee.weight):
+        notes.append("If the site's true mix of classes differs too, the estimate is too low.")
+    clouds = {("source", name): reference.signatures for name, reference in known.items()}
     return Assessment(
         target=seen.site,
         images=seen.images,
@@ -96,61 +90,35 @@ def assess(card: Card, seen: Observation, baseline: Observation | None, seed: in
         verdict=verdict,
         reason=reason,
         nearest=nearest,
-        estimated_accuracy=estimate,
-        accuracy_range=(max(0.0, estimate - margin), min(1.0, estimate + margin)),
+        estimated_accuracy=estimate.value,
+        accuracy_range=(estimate.low, estimate.high),
         reference_accuracy=expected,
         check=_check(seen.predictions.labelled),
         signatures=distances,
         outliers=_outliers(card, seen, np.concatenate(list(clouds.values()))),
-        notes=notes + _mix_notes(seen, calibration),
+        notes=notes,
         failures=seen.predictions.failures + (baseline.predictions.failures if baseline else []),
         clouds=clouds | {("target", seen.site): seen.signatures},
+        changes=_visible(seen, nearest, known[nearest]) + moved,
+        referee=referee,
+        labels=labels,
+        complete=not unread,
     )
 
 
-def _sources(card: Card, calibration: Calibration) -> dict[str, _Reference]:
-    references = {}
-    for name, source in card.sources.items():
-        if source.signatures.rows >= _LEAST_SOURCE_IMAGES:
-            probabilities = calibration.probabilities
-            if source.validation and source.validation.images >= _LEAST_SOURCE_IMAGES:
-                probabilities = unpack(source.validation, len(card.classes))
-            signatures = source.signatures.array().astype(np.float32)
-            familiar = Sample(probabilities, np.zeros(len(probabilities), bool))
-            references[name] = _Reference(signatures, familiar, source.weight)
-    if not references:
-        raise InputError(
-            f"No source of this model has the {_LEAST_SOURCE_IMAGES} images that a comparison "
-            "needs. Train on more, or compare with --baseline FOLDER."
-        )
-    return references
+def _unread(seen: Observation) -> str | None:
+    if seen.unlisted:
+        return f"The folder {listing(seen.unlisted, 3)} cannot be listed"
+    if seen.unread > _MOST_UNREAD:
+        return f"{seen.unread:.0%} of the images of {seen.site} cannot be read"
+    return None
 
 
-def _expected(
-    reference: _Reference, count: int, calibration: Calibration, seed: int
-) -> tuple[float, float]:
-    """The estimate for `count` images like the reference's, and the error of a difference to it."""
-    generator, sample = np.random.default_rng(seed), reference.sample
-    draws = [_ESTIMATOR(sample.resampled(count, generator), calibration) for _ in range(_RESAMPLES)]
-    error = np.std(draws, ddof=1) * np.sqrt(1 + count / len(sample.novel))
-    return float(np.mean(draws)), float(error)
-
-
-def _spread(
-    references: dict[str, _Reference], distances: dict[str, SourceDistance], size: int
-) -> float:
-    excesses = (
-        transport.wasserstein(references[a].signatures[:size], references[b].signatures[:size])
-        - (distances[a].floor + distances[b].floor) / 2
-        for a, b in combinations(references, 2)
-    )
-    return max(excesses, default=0.0)
-
-
-def _contrast(signatures: Floats) -> float:
-    """The typical amplitude outside the first ring, which holds only the mean colour."""
-    rings = signatures.reshape(len(signatures), 3, -1)[:, :, 1:]
-    return float(np.median(np.linalg.norm(rings, axis=(1, 2))))
+def _visible(seen: Observation, name: str, nearest: Reference) -> list[str]:
+    words = changes.visible_changes(seen.signatures, nearest.signatures)
+    joined = " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    sizes = changes.resolution_change(typical_size(seen.paths), nearest.size)
+    return [*[f"The images are {joined} than those of {name}."] * bool(words), *sizes]
 
 
 def _check(labelled: Predictions) -> Check | None:
@@ -171,18 +139,4 @@ def _outliers(card: Card, seen: Observation, known: Floats) -> list[Outlier]:
             float(seen.predictions.confidence[row]),
         )
         for row in np.argsort(-gaps)[:_OUTLIERS]
-    ]
-
-
-def _mix_notes(seen: Observation, calibration: Calibration) -> list[str]:
-    mix, count = calibration.class_mix, len(seen.paths)
-    predicted = np.bincount(seen.predictions.predicted, minlength=len(mix)) / count
-    moved = np.abs(predicted - mix).sum() / 2
-    by_chance = np.sqrt(mix * (1 - mix) / (2 * np.pi * count)).sum()
-    if moved < _MOVED_MIX + by_chance:
-        return []
-    return [
-        f"The predicted mix of classes has moved by {moved:.0%} from the sources'. Where the "
-        "images have shifted too, the estimate reads that as errors: it is too low if the site's "
-        "true mix differs."
     ]

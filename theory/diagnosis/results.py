@@ -1,6 +1,6 @@
 """What is found out about a site."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
 from modekit.core.loading import Failure
@@ -31,10 +31,41 @@ class Outlier:
 
 
 @dataclass(frozen=True)
+class Referee:
+    """`weight` is its part in the estimate, from 0 to 1.
+
+    `agreement` is the share of the sample on which it gives the model's answer, and `confidence`
+    its own mean there. It is not `independent` if one of the two models taught the other.
+    """
+
+    weight: float
+    agreement: float
+    confidence: float
+    independent: bool
+
+
+@dataclass(frozen=True)
+class LabelledAccuracy:
+    """What the labels of `--labels` show. `coverage` is None where the interval has no guarantee.
+
+    `skipped` counts the empty cells before the last label. `narrowed` is by the referee.
+    """
+
+    images: int
+    skipped: int
+    accuracy: float
+    interval: tuple[float, float]
+    coverage: float | None
+    narrowed: bool
+
+
+@dataclass(frozen=True)
 class Assessment:
     """How far a site is, and the likely accuracy there.
 
-    `signatures` has the distances to the sources, or to the baseline if there is one.
+    `signatures` has the distances to the sources, or to the baseline if there is one. `changes` and
+    `advice` are sentences. It is not `complete` if much of it could not be read, and `adapted`
+    if the model was adapted to it. `typical_images` are the site's, and the nearest source's.
     """
 
     target: str
@@ -52,3 +83,24 @@ class Assessment:
     notes: list[str]
     failures: list[Failure]
     clouds: dict[tuple[str, str], Floats] = field(repr=False, compare=False)
+    _: KW_ONLY
+    changes: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+    referee: Referee | None = None
+    labels: LabelledAccuracy | None = None
+    complete: bool = True
+    adapted: bool = False
+    typical_images: tuple[list[str], list[str]] = field(default=([], []), repr=False, compare=False)
+
+    @property
+    def basis(self) -> str:
+        """What the estimate and its range rest on, in a sentence."""
+        if self.labels and self.labels.coverage:
+            narrowed = ", narrowed by the referee" if self.labels.narrowed else ""
+            return (
+                f"That is a {self.labels.coverage:.0%} interval from {self.labels.images} "
+                f"labels{narrowed}."
+            )
+        if self.referee and self.referee.weight:
+            return f"The referee gives the same answer for {self.referee.agreement:.0%}."
+        return "That is a heuristic, from the model's own answers."

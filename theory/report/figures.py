@@ -1,13 +1,11 @@
 """The report's pictures, each as a data URL."""
 
-import base64
 import io
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
 
-from modekit.core.images import Frame, load_image, stored_range
+from modekit.core.pages import data_url
 from modekit.core.pictures import figure
 from modekit.core.scores import Floats
 from modekit.theory.bound.results import CurvePoint
@@ -20,25 +18,14 @@ _POINTS_DRAWN = 250
 _MOST_IN_LEGEND = 12
 
 
-def _url(content: io.BytesIO, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
-
-
 def _png(canvas: "Figure") -> str:
     content = io.BytesIO()
     canvas.savefig(content, format="png", dpi=150)
-    return _url(content, "png")
+    return data_url(content, "png")
 
 
 def _short(name: str) -> str:
     return name if len(name) <= 30 else f"...{name[-27:]}"
-
-
-def thumbnail(path: str) -> str:
-    content = io.BytesIO()
-    frame = Frame((160, 160), "pad", stored_range(path))
-    Image.fromarray(load_image(path, frame)).save(content, "JPEG", quality=85)
-    return _url(content, "jpeg")
 
 
 def distances(found: dict[str, SourceDistance]) -> str:

@@ -1,9 +1,10 @@
 """Filling in the template of the report."""
 
-from importlib.resources import files
+from operator import attrgetter
 from pathlib import Path
 
 from modekit.core.files import StrPath, write_text
+from modekit.core.pages import render, thumbnail
 from modekit.theory.report import figures
 from modekit.theory.results import Diagnosis
 
@@ -18,12 +19,31 @@ def write_report(diagnosis: Diagnosis, path: StrPath) -> None:
     Raises:
         InputError: One of the target's most unusual images, which the page shows, is gone.
     """
-    from jinja2 import Environment, StrictUndefined
+    filters = {"percent": "{:.0%}".format, "number": number, "thumbnail": _thumbnail}
+    adaptation = adaptation_rows(diagnosis) if diagnosis.parent else []
+    values = {"d": diagnosis, "figures": figures, "adaptation": adaptation}
+    write_text(Path(path), render(__package__, "report.html", filters, **values))
 
-    environment = Environment(autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"percent": "{:.0%}".format, "number": number}
-    template = files("modekit.theory.report").joinpath("report.html").read_text("utf-8")
-    write_text(Path(path), environment.from_string(template).render(d=diagnosis, figures=figures))
+
+def adaptation_rows(d: Diagnosis) -> list[tuple[str, float, float]]:
+    """Each term by name, of an adapted run's parent and of the run."""
+    assert d.parent and d.explored
+    paths = {
+        "Lipschitz estimate": "lipschitz",
+        "Risk on the sources": "risk",
+        "Risk in the target's styles": "restyled_risk.risk",
+        "Source term": "terms.source",
+        "Exploration term": "terms.exploration",
+        "Bound on the target's risk": "bound",
+    }
+    return [
+        ("W to the nearest mixture", d.parent.min_distance, d.explored.min_distance),
+        *((name, attrgetter(path)(d.parent), attrgetter(path)(d)) for name, path in paths.items()),
+    ]
+
+
+def _thumbnail(path: str) -> str:
+    return thumbnail(path, 160)
 
 
 def number(value: float) -> str:

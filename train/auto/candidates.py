@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from math import sqrt
 from statistics import fmean
 
+_LEAST_TIE = 0.01  # the standard error leaves out how much one site differs from the next
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -42,9 +44,9 @@ def accuracy(candidate: Candidate) -> float:
 
 
 def bar_to_reach(candidates: Sequence[Candidate]) -> float:
-    """The least accuracy that ties with the best: one standard error below it."""
+    """The least accuracy that ties with the best: one standard error below it, or one point."""
     best = max(candidates, key=accuracy, default=Candidate(""))
-    return accuracy(best) - (best.standard_error or 0)
+    return accuracy(best) - max(_LEAST_TIE, best.standard_error or 0)
 
 
 def choose(candidates: Sequence[Candidate]) -> tuple[Candidate, str]:
@@ -58,4 +60,4 @@ def choose(candidates: Sequence[Candidate]) -> tuple[Candidate, str]:
         return winner, "it is the most accurate on held-out images"
     if winner is best:
         return winner, "it is the most accurate on held-out images, and no smaller one ties with it"
-    return winner, f"it is within one standard error of the best, {best.name}, and smaller"
+    return winner, f"it ties with the best, {best.name}, and is smaller"

@@ -11,7 +11,7 @@ import torch
 from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset
 from modekit.core.files import StrPath
-from modekit.core.images import stored_size
+from modekit.core.images import typical_size
 from modekit.core.predictions import predict_rows
 from modekit.core.run import Run
 from modekit.train.auto.candidates import Candidate, accuracy, bar_to_reach, judged
@@ -31,7 +31,7 @@ from modekit.train.sweep.estimate import seconds_an_image
 
 ON_ALL_SOURCES = "all"
 _CEILING = 0.9
-_TINY_SIDE, _SIZES_READ = 48, 64
+_TINY_SIDE = 48
 _LEAST_STEPS = 50
 
 
@@ -76,9 +76,8 @@ def train_into(out: Path, data: StrPath, recipe: Flat) -> TrainResult:
 
 def _is_tiny(dataset: DomainDataset) -> bool:
     """Whether the images are as small as digits, on which a small network trains in minutes."""
-    rows = np.linspace(0, len(dataset) - 1, _SIZES_READ).astype(int)
-    sides = [max(stored_size(dataset.path(row)) or [math.inf]) for row in rows]
-    return bool(np.median(sides) <= _TINY_SIDE)
+    size = typical_size(map(dataset.path, np.random.default_rng(0).permutation(len(dataset))))
+    return size is not None and max(size) <= _TINY_SIDE
 
 
 def _length(

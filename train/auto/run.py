@@ -26,9 +26,9 @@ from modekit.train.auto.search import (
 from modekit.train.config.compare import changed_settings
 from modekit.train.config.layers import gather, merge
 from modekit.train.config.settings import Flat
+from modekit.train.data.domains import Domains, read_sources
 from modekit.train.data.sources import Sources
 from modekit.train.engine.interrupt import Interrupted, interruptible
-from modekit.train.fit.domains import Domains, read_sources
 from modekit.train.fit.result import TrainResult, stored_result
 from modekit.train.hardware import distributed
 from modekit.train.hardware.devices import choose_device, memory_advice

@@ -77,9 +77,9 @@ class Metrics:
         rows.append({"step": step, "epoch": epoch, "lr": lr, **means, **scores})
         if self._board:
             self._board.add(step, scores | {"lr": lr})
-        loss = f"loss {means['loss']:.3f}, " if means else ""
-        accuracy = 100 * scores["validation_accuracy"]
-        log.info("Step %d of %d: %svalidation accuracy %.1f%%", step, steps, loss, accuracy)
+        shown = [f"loss {means['loss']:.3f}"] if means else []
+        shown += [f"validation accuracy {scores['validation_accuracy']:.1%}"] if scores else []
+        log.info("Step %d of %d: %s", step, steps, ", ".join(shown))
 
     def write(self) -> None:
         if distributed.is_main_process():

@@ -26,6 +26,8 @@ class Validation:
 
     def evaluate(self, classifier: Classifier) -> Scores:
         """The scores on all the images, of which each process computes a part."""
+        if not len(self.labels):
+            return {}
         parts = np.array_split(np.arange(len(self.labels)), distributed.world_size())
         own = self.logits(classifier, parts[distributed.rank()])
         logits = torch.cat(distributed.all_gather(own))

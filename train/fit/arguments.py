@@ -9,8 +9,8 @@ from modekit.core.files import StrPath
 from modekit.core.images import Fit
 from modekit.train.config.layers import gather, merge
 from modekit.train.config.settings import Flat, Selection, Settings
+from modekit.train.data.domains import choose_domains, index_for
 from modekit.train.engine.method import Method
-from modekit.train.fit.domains import choose_domains, index_for
 from modekit.train.fit.parent import inherited_method, inherited_settings
 from modekit.train.fit.result import TrainResult
 from modekit.train.fit.run import fit_run

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from modekit.core.card import Card, Packed, Source
+from modekit.core.images import typical_size
 from modekit.core.predictions import Predictions
 from modekit.core.profile import sample_size, with_validation
 from modekit.core.signature import signatures
@@ -15,6 +16,7 @@ from modekit.train.config.settings import Settings
 from modekit.train.data.sources import Sources
 from modekit.train.engine.training import Training
 from modekit.train.engine.validation import fit_temperature
+from modekit.train.fit.restyled import with_restyled
 
 
 def bare_card(settings: Settings, sources: Sources) -> Card:
@@ -37,7 +39,8 @@ def make_card(training: Training, sources: Sources, logits: Tensor) -> Card:
     temperature = fit_temperature(logits, training.validation.labels)
     validation = training.validation.predictions(logits / temperature)
     card = full_card(training.settings, sources, weights, temperature, validation)
-    return card.model_copy(update={"teacher": training.teacher})
+    card = with_restyled(card, training.method.classifier, training.validation.shuffled())
+    return card.model_copy(update={"teachers": (training.teacher,) if training.teacher else ()})
 
 
 def full_card(
@@ -59,6 +62,7 @@ def full_card(
             weight=float(weights[domain]),
             class_counts=dict(zip(labels.tolist(), counts.tolist(), strict=True)),
             signatures=Packed.of(signatures(sources.pixels[sample]), "<f2"),
+            file_size=typical_size(map(dataset.path, sample)),
         )
     seen = {"temperature": temperature, "sources": described}
     card = bare_card(settings, sources).model_copy(update=seen)

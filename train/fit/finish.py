@@ -12,7 +12,7 @@ from modekit.train.engine.state import Progress
 from modekit.train.engine.training import Training
 from modekit.train.fit.card import make_card
 from modekit.train.fit.checkpoint_scores import CheckpointScores
-from modekit.train.fit.result import TrainResult, store_result
+from modekit.train.fit.result import TrainResult, interval_of, store_result
 from modekit.train.fit.target_score import try_to_score
 from modekit.train.runs.curves import save_curves
 from modekit.train.runs.load import TrainedModel
@@ -38,7 +38,7 @@ def finish(
     logits = training.validation.logits(method.classifier)
     warn_if_chance(training.validation.predictions(logits))
     card = make_card(training, sources, logits)
-    save_model(run, method, settings, card, training.batches.sample(_IMAGES_COMPARED))
+    card = save_model(run, method, settings, card, training.batches.sample(_IMAGES_COMPARED))
     save_curves(progress, run / Run.CURVES)
     method.after_training(training.validation.shuffled())
 
@@ -62,6 +62,8 @@ def finish(
         steps=progress.step,
         kept_step=progress.best_step,
         averaged_from_step=progress.averaged_from,
+        validation_interval=interval_of(card.validation_accuracy, len(logits), "validation"),
+        target_interval=score and interval_of(score.whole, score.images, "target"),
         **last_epoch,
     )
     store_result(run, result)

@@ -16,6 +16,7 @@ from modekit.core.predictions import Predictions
 from modekit.core.run import Run
 from modekit.core.scores import Integers, group_accuracies
 from modekit.train.config.settings import Settings
+from modekit.train.data.domains import read_sources
 from modekit.train.data.sampler import balancing_weights
 from modekit.train.data.sources import Sources
 from modekit.train.data.split import warn_if_chance
@@ -25,9 +26,8 @@ from modekit.train.engine.validation import fit_temperature
 from modekit.train.fit.card import full_card
 from modekit.train.fit.checkpoint_scores import checkpoint, write_checkpoints
 from modekit.train.fit.defaults import first_weights
-from modekit.train.fit.domains import read_sources
 from modekit.train.fit.parent import build_from_parent, open_parent
-from modekit.train.fit.result import TrainResult, store_result, stored_result
+from modekit.train.fit.result import TrainResult, interval_of, store_result, stored_result
 from modekit.train.fit.target_score import try_to_score
 from modekit.train.hardware import distributed
 from modekit.train.models.classifier import Parent
@@ -117,7 +117,7 @@ def _fit(
     warn_if_chance(validation)
     shares = np.bincount(domains, balancing_weights(labels, domains, settings.data.balance))
     card = full_card(settings, sources, shares, temperature, validation)
-    write_model(run, method.state_dict(), Description(), card)
+    card = write_model(run, method.state_dict(), Description(), card)
     model = CachedModel(card, [member.cache for member in members], head)
     score = None if target is None else try_to_score(model, target, sources.digests, settings.seed)
     if for_sweep and score:
@@ -134,6 +134,8 @@ def _fit(
         steps=1,
         kept_step=kept_step,
         held_out_accuracy=probe.held_out_accuracy,
+        validation_interval=interval_of(validation.accuracy, len(validation), "validation"),
+        target_interval=score and interval_of(score.whole, score.images, "target"),
     )
     store_result(run, result)
     return result

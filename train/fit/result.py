@@ -3,8 +3,10 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from modekit.core.evaluation.results import Interval
 from modekit.core.files import write_json
 from modekit.core.run import Run
+from modekit.core.scores import clopper_pearson, warn_if_few
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class TrainResult:
 
     A probe's fit counts as one step. Its `held_out_accuracy` is the mean over sources left out in
     turn, or with one source that of the validation images.
+
+    The intervals are Clopper and Pearson's, at 95%. Runs of the first release have none.
     """
 
     run: Path
@@ -33,11 +37,21 @@ class TrainResult:
     explored_loss: float | None = None
     averaged_from_step: int | None = None
     held_out_accuracy: float | None = None
+    validation_interval: Interval | None = None
+    target_interval: Interval | None = None
 
 
 def stored_result(run: Run) -> TrainResult:
     figures = run.read(Run.RESULT)
+    figures |= {key: tuple(value) for key, value in figures.items() if isinstance(value, list)}
     return TrainResult(run=run.path, **figures | {"resumed_from_step": figures["steps"]})
+
+
+def interval_of(accuracy: float, images: int, domain: str) -> Interval:
+    """It also warns of a score that rests on a handful of images."""
+    interval = clopper_pearson(round(accuracy * images), images)
+    warn_if_few(images, interval, f"{domain} accuracy")
+    return interval
 
 
 def store_result(run: Run, result: TrainResult) -> None:

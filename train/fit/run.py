@@ -10,6 +10,7 @@ from modekit.core.files import StrPath
 from modekit.core.run import Run
 from modekit.train.config.settings import Settings
 from modekit.train.data.batches import Batches
+from modekit.train.data.domains import read_sources
 from modekit.train.data.sources import Sources
 from modekit.train.engine.board import require_tensorboard
 from modekit.train.engine.interrupt import interruptible
@@ -19,7 +20,6 @@ from modekit.train.engine.training import Training
 from modekit.train.engine.validation import Validation
 from modekit.train.fit import defaults, summary
 from modekit.train.fit.checkpoint_scores import CheckpointScores, Scored
-from modekit.train.fit.domains import read_sources
 from modekit.train.fit.finish import finish
 from modekit.train.fit.parent import build_from_parent, open_parent, say_what_differs
 from modekit.train.fit.probe import fit_probe_run

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset
-from modekit.core.errors import InputError
+from modekit.core.errors import InputError, listing
 from modekit.core.evaluation import images_to_score, predict_labelled
 from modekit.core.loading import digest
 from modekit.core.model import Model
@@ -26,6 +26,7 @@ class TargetScore:
     reported: float
     oracle: float
     copies: int
+    images: int
 
 
 def score_target(
@@ -41,7 +42,9 @@ def score_target(
     shuffled = np.random.default_rng(seed).permutation(predictions.correct)
     cut = int(_ORACLE_SHARE * len(shuffled))
     reported, oracle = shuffled[cut:].mean(), shuffled[: max(1, cut)].mean()
-    return TargetScore(predictions.accuracy, float(reported), float(oracle), sum(copies))
+    return TargetScore(
+        predictions.accuracy, float(reported), float(oracle), sum(copies), len(shuffled)
+    )
 
 
 def try_to_score(
@@ -52,6 +55,10 @@ def try_to_score(
     except InputError as error:  # the training is worth keeping all the same
         log.warning("The target was not scored. %s", error)
         return None
+    if sites := model.card.adapted_to:
+        log.warning(
+            "A parent or a teacher was adapted to %s, so that is not unseen", listing(sites)
+        )
     if score.copies:
         log.warning(
             "%d of the target's images are also in the sources, which flatters its accuracy. "

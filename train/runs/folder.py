@@ -72,17 +72,25 @@ def begin(
     run: Run, settings: Settings, data: StrPath, sources: Sources, mechanism: StyleMechanism | None
 ) -> None:
     refuse_if_taken(run.path)  # again, now that the lock is held
+    skipped = {p.path: p.message for p in sources.problems if p.kind == "unreadable"}
+    own = {"mechanism": mechanism_name(mechanism), "skipped": skipped}
+    write_json(run / Run.MANIFEST, manifest_of(settings, data) | own)
+    write_json(run / Run.SPLIT, record_of(sources), indent=None)
+
+
+def manifest_of(settings: Settings, data: StrPath) -> dict[str, object]:
+    """`inherited` is what a parent's card says of its teachers and sites."""
     manifest = {
         "format": RUN_FORMAT,
         "modekit": version("modekit"),
         "data": str(Path(data).resolve()),
         "settings": settings.model_dump(mode="json"),
         "code": code_of(settings),
-        "mechanism": mechanism_name(mechanism),
-        "skipped": {p.path: p.message for p in sources.problems if p.kind == "unreadable"},
     }
-    write_json(run / Run.MANIFEST, manifest)
-    write_json(run / Run.SPLIT, record_of(sources), indent=None)
+    if settings.init:
+        card = open_run(settings.init).card()
+        manifest["inherited"] = card.model_dump(mode="json", include={"teachers", "adapted"})
+    return manifest
 
 
 def code_of(settings: Settings) -> dict[str, str | None]:

@@ -21,6 +21,7 @@ from modekit.train.config.plugins import short_name
 from modekit.train.config.settings import Settings
 from modekit.train.data.augment import to_float
 from modekit.train.engine.method import Method
+from modekit.train.hardware.cpu import OneDnnLinear
 from modekit.train.hardware.devices import choose_device
 from modekit.train.hardware.seeds import forked_rng
 from modekit.train.methods.registry import METHODS, build_method, find_method
@@ -69,12 +70,14 @@ class TrainedModel:
         """`[n, classes]` for uint8 RGB images `[n, height, width, 3]` of the card's size."""
         if not len(images):
             return np.empty((0, len(self.card.classes)), np.float32)
-        return self.logits(self.tensor(images)).softmax(dim=1).cpu().numpy()
+        with OneDnnLinear():
+            return self.logits(self.tensor(images)).softmax(dim=1).cpu().numpy()
 
     @torch.no_grad()
     def features(self, images: Pixels) -> Features:
         some = images if len(images) else np.zeros((1, *images.shape[1:]), np.uint8)
-        return self.method.classifier.features(self.tensor(some))[: len(images)].cpu().numpy()
+        with OneDnnLinear():
+            return self.method.classifier.features(self.tensor(some))[: len(images)].cpu().numpy()
 
     @torch.no_grad()
     def outputs(self, images: Pixels) -> Outputs:

@@ -26,10 +26,13 @@ def run_to_resume(out: StrPath | None, data: StrPath) -> Run | None:
         runs = [run for run in [Run(Path(out))] if run.started]
     else:
         runs = [run for run in recent_runs() if run.manifest()["data"] == str(Path(data).resolve())]
+        runs = [run for run in runs if "adapt" not in run.manifest()]
         runs.sort(key=lambda run: run.finished)
     if not runs:
         log.warning("There is no run to resume, so a new one starts")
         return None
+    if "adapt" in runs[0].manifest():
+        raise InputError(f"{runs[0].path} is an adaptation. Resume it with 'modekit adapt'.")
     log.info("Taking up %s", runs[0].path)
     return runs[0]
 

@@ -15,10 +15,10 @@ from modekit.train.engine.state import save_tensors
 from modekit.train.methods.registry import METHODS
 from modekit.train.runs.description import Description, StoredMethod, bare_classifier, describe
 
-_KEPT = ("classifier.", "explorer.")
+KEPT_WEIGHTS = ("classifier.", "explorer.")
 
 
-def save_model(run: Run, method: Method, settings: Settings, card: Card, images: Tensor) -> None:
+def save_model(run: Run, method: Method, settings: Settings, card: Card, images: Tensor) -> Card:
     """Write the weights and the card. `images` test whether the description says all.
 
     A user's method is kept whole, since `load_run(method=...)` hands it back.
@@ -27,17 +27,23 @@ def save_model(run: Run, method: Method, settings: Settings, card: Card, images:
     if not _answers_alike(method, description, settings, card, images):
         description.needs_code = True
     elif settings.method in METHODS and not description.search_needs_code():
-        weights = {name: value for name, value in weights.items() if name.startswith(_KEPT)}
-    write_model(run, weights, description, card)
+        weights = {name: value for name, value in weights.items() if name.startswith(KEPT_WEIGHTS)}
+    return write_model(run, weights, description, card)
 
 
 def write_model(
     run: Run, weights: Mapping[str, Tensor], description: Description, card: Card
-) -> None:
+) -> Card:
+    """The card as it was written, with the teachers and the sites of any parent."""
     if (manifest := run.manifest())["format"] != RUN_FORMAT:  # an earlier modekit began the run
         write_json(run / Run.MANIFEST, manifest | {"format": RUN_FORMAT})
     save_tensors(run / Run.WEIGHTS, weights, description.model_dump(mode="json"))
+    fields = card.model_dump()
+    for name, records in manifest.get("inherited", {}).items():
+        fields[name] = [*records, *fields.get(name, ())]
+    card = Card.model_validate(fields)
     write_text(run / Run.CARD, card.model_dump_json())
+    return card
 
 
 @torch.no_grad()

@@ -14,7 +14,7 @@ from modekit.core.files import StrPath, file_stamp, write_bytes
 from modekit.core.run import Run
 from modekit.train.config.settings import DataSettings, Settings
 from modekit.train.data.cache import cache_folder
-from modekit.train.fit.domains import index_for
+from modekit.train.data.domains import index_for
 
 _DIGITS = 16
 

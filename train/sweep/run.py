@@ -15,8 +15,8 @@ from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
 from modekit.core.run import Run
 from modekit.train.config.layers import merge
+from modekit.train.data.domains import index_for
 from modekit.train.engine.interrupt import interruptible
-from modekit.train.fit.domains import index_for
 from modekit.train.hardware import distributed
 from modekit.train.hardware.seeds import forked_rng
 from modekit.train.sweep import estimate

@@ -11,7 +11,7 @@ from modekit.core.data.dataset import DomainDataset
 from modekit.core.errors import InputError
 from modekit.train.config.layers import merge
 from modekit.train.config.settings import DataSettings, Flat, Settings
-from modekit.train.fit.domains import choose_domains
+from modekit.train.data.domains import choose_domains
 from modekit.train.methods.registry import resolve
 from modekit.train.runs.folder import code_of
 from modekit.train.sweep.data_digest import data_digests

@@ -8,8 +8,10 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
+from modekit.core.card import Card
 from modekit.core.errors import InputError, explain, listing
 from modekit.core.files import StrPath
+from modekit.core.run import open_run
 from modekit.train.config import space
 from modekit.train.config.layers import flat_settings, gather, is_general, merge, read_toml
 from modekit.train.config.plugins import short_name
@@ -115,6 +117,8 @@ def read_variants(
             if older and lacked_quick_gelu(stored["backbone"]):
                 inherited["model.quick_gelu"] = False
             settings = resolve(merge(inherited, given))
+            if settings.init and (card := open_run(settings.init).card()).adapted_to:
+                raise adapted_error(card)
             newest = 2 if method in _FIRST_SPACES else None
             version = stored.get(SPACE_VERSION) if stored else newest
             variants[name] = Variant(name, frozenset(explicit), settings, version)
@@ -123,6 +127,13 @@ def read_variants(
     if unused:
         raise InputError(f"{listing(sorted(unused))}: no setting, nor an option of these methods.")
     return protocol, list(variants.values())
+
+
+def adapted_error(card: Card) -> InputError:
+    return InputError(
+        f"A parent or a teacher was adapted to {listing(card.adapted_to)}, and a sweep's table is "
+        "of unseen domains. Give one that was not adapted."
+    )
 
 
 def _table(value: object, key: str, config: StrPath | None) -> dict[str, Any]:

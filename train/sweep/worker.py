@@ -18,6 +18,7 @@ from modekit.train.runs.resume import check_same_code, resumed_settings
 from modekit.train.sweep.data_digest import data_digests
 from modekit.train.sweep.records import Record, changed_domains, other_data
 from modekit.train.sweep.tasks import Task
+from modekit.train.sweep.variants import adapted_error
 
 TASK = TypeAdapter(Task)
 
@@ -66,7 +67,8 @@ def _train(task: Task) -> Record:
         raise ModekitError(
             f"No image of the target could be scored. Mend it, and delete {run.path}."
         )
-    card = run.card()
+    if (card := run.card()).adapted_to:
+        raise adapted_error(card)
     return Record(
         job=task.job,
         drawn=task.drawn,

@@ -19,10 +19,10 @@ def scores(result):
     return {each.name: each.held_out_accuracy for each in result.candidates}
 
 
-@pytest.mark.parametrize(("small", "winner"), [(0.895, "small"), (0.885, "large")])
+@pytest.mark.parametrize(("small", "winner"), [(0.885, "small"), (0.875, "large")])
 def test_a_tie_goes_to_the_smaller(small, winner):
     candidates = [
-        judged("large", [0.9, 0.9], [450, 450], 300, 1),  # its standard error is 0.01
+        judged("large", [0.9, 0.9], [112, 112], 300, 1),  # its standard error is 0.02
         judged("small", [small] * 2, [450, 450], 40, 1),
         Candidate("unjudged", bytes=1),
     ]

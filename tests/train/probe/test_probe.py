@@ -9,8 +9,8 @@ from modekit.core import InputError, ModekitError, evaluate
 from modekit.export import export
 from modekit.infer import Predictor
 from modekit.theory.from_run import bound
-from modekit.train import load_run, train
-from modekit.train.fit.domains import read_sources
+from modekit.train import adapt, load_run, train
+from modekit.train.data.domains import read_sources
 from modekit.train.methods.registry import resolve
 from modekit.train.probe import features
 from modekit.train.probe.folds import judging_rows, leave_sources_out, sample_rows
@@ -151,3 +151,14 @@ def test_bad_descriptions_are_named(text, fault):
 def test_a_class_without_a_description_keeps_its_name():
     Path("texts.toml").write_text('NOK = "cracked tile"', "utf-8-sig")
     assert class_texts(["nok", "good_tile"], "texts.toml") == ["cracked tile", "good tile"]
+
+
+def test_a_probe_is_adapted_on_its_cached_features(probe, shapes, encoded, good_run):
+    parent = probe(shapes, target="fog")
+    encoded.clear()
+    result = adapt(parent.run, teacher=good_run.run, out="adapted")
+    assert not encoded and (result.kept, result.steps) == ("adapted", 1)
+    assert result.after.teacher_agreement >= result.before.teacher_agreement
+    old, new = (load_run(run).method.classifier.state_dict() for run in (parent.run, "adapted"))
+    assert {name for name in old if not old[name].equal(new[name])} == {"head.weight", "head.bias"}
+    assert evaluate(load_run("adapted"), shapes / "fog").accuracy > parent.target_accuracy

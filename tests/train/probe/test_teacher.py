@@ -53,7 +53,7 @@ def test_a_probe_teaches_from_the_features_of_its_own_run(probe, cli, few_shapes
     answers = open_teacher(teacher, Path("cache"), CPU).answers(dataset, dataset.classes)
     np.testing.assert_allclose(answers, asked_directly(model, dataset), atol=1e-4)
     shutil.rmtree(teacher)
-    record = load_run("s").card.teacher
+    [record] = load_run("s").card.teachers
     assert (record.name, record.backbone) == ("large", "dinov2") and "fog" not in record.sources
 
 
@@ -78,7 +78,7 @@ def test_an_onnx_file_teaches(onnx_file, few_shapes, quick):
     answers = open_teacher(onnx_file, None, CPU).answers(dataset, dataset.classes)
     direct = asked_directly(Predictor(onnx_file, device="cpu"), dataset)
     np.testing.assert_allclose(answers, direct, atol=1e-5)
-    assert load_run(quick(teacher=onnx_file).run).card.teacher.method == "erm"
+    assert load_run(quick(teacher=onnx_file).run).card.teachers[0].method == "erm"
 
 
 def test_it_resumes_exactly_and_with_the_same_teacher_alone(quick, few_shapes, interrupt_at):

@@ -83,9 +83,17 @@ class FamilyExplorer(Explorer):
             family.prepare(sample)
 
     @torch.no_grad()
-    def palette(self, images: Tensor, domains: Tensor, count: int | None = None) -> FamilyPalette:
+    def palette(
+        self,
+        images: Tensor,
+        domains: Tensor,
+        count: int | None = None,
+        lenders: Tensor | None = None,
+    ) -> FamilyPalette:
+        """`lenders`, as many as the images, are the providers in their place."""
         own = torch.arange(count or len(images), device=images.device)[:, None]
-        providers = self.pool(images)[self._providers(own, domains).T.flatten()]
+        pool = self.pool(images if lenders is None else lenders)
+        providers = pool[self._providers(own, domains).T.flatten()]
         count, slots = len(own), len(providers) // len(own)
         restyled, parts = images[:count].repeat(slots, 1, 1, 1), []
         for _ in range(self.chain):

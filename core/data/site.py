@@ -1,4 +1,4 @@
-"""A sample of a site's images, and what a model makes of it."""
+"""A site: images that need no labels, in a random order that their bytes decide."""
 
 import os
 from collections import Counter
@@ -13,20 +13,17 @@ from modekit.core.data.dataset import DomainDataset
 from modekit.core.data.index import index_dataset
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath, open_bytes
-from modekit.core.model import Model
-from modekit.core.predictions import Predictions, predict_rows
-from modekit.core.scores import Floats, Integers
-from modekit.core.signature import signatures
+from modekit.core.scores import Integers
 
 MIN_IMAGES = 50
-SAMPLE = 500
+SAMPLE = 500  # a diagnosis reads these, and labels are drawn from among them
 _MOST_FINGERPRINTS = 20_000
 _FINGERPRINT_BYTES = 2048
 
 
 @dataclass(frozen=True)
 class Site:
-    """A site's images. `order` has the rows of `dataset` to sample, in a random order."""
+    """`order` has the rows of `dataset` to sample, of which any beginning is a random sample."""
 
     name: str
     dataset: DomainDataset
@@ -42,39 +39,36 @@ class Site:
         return [self.dataset.path(row) for row in self.order]
 
 
-@dataclass(frozen=True)
-class Observation:
-    """A sample of the readable ones among a site's `images`, and a model's answers on it."""
-
-    site: str
-    images: int
-    paths: list[str]
-    signatures: Floats
-    predictions: Predictions
-
-
-def open_site(place: StrPath, classes: Collection[str], seed: int) -> Site:
+def open_site(place: StrPath | Site, classes: Collection[str], seed: int) -> Site:
     """Any folder of images, or a CSV table. A folder named after a class labels what it holds."""
+    if isinstance(place, Site):
+        return place
     dataset = index_dataset(place, model_classes=classes, require_labels=False)
     return Site.of(str(Path(place)), dataset, seed)
+
+
+def require_enough(count: int, finding: str) -> None:
+    if count < MIN_IMAGES:
+        raise InputError(f"{finding}, and a site needs at least {MIN_IMAGES}.")
 
 
 def _shuffle(paths: Sequence[str], name: object, seed: int) -> list[int]:
     """An order that follows from the files' bytes, so that names and labels cannot sway it."""
     if seed < 0:
         raise InputError(f"The seed must not be negative, and is {seed}.")
-    _require_enough(len(paths), f"{name} has {len(paths)} images")
+    require_enough(len(paths), f"{name} has {len(paths)} images")
     rows = np.random.default_rng(seed).permutation(len(paths))[:_MOST_FINGERPRINTS].tolist()
     seen: Counter[bytes] = Counter()
     keys = {}
     for row in rows:
-        mark = _fingerprint(paths[row])
+        mark = fingerprint(paths[row])
         seen[mark] += 1  # copies are drawn independently of each other
         keys[row] = blake2b(b"%b %d %d" % (mark, seen[mark], seed)).digest()
     return sorted(keys, key=keys.__getitem__)
 
 
-def _fingerprint(path: str) -> bytes:
+def fingerprint(path: str) -> bytes:
+    """Of a file's size and some of its bytes. Empty if it cannot be read."""
     try:
         with open_bytes(path) as file:
             size = os.fstat(file.fileno()).st_size
@@ -82,23 +76,3 @@ def _fingerprint(path: str) -> bytes:
             return blake2b(b"%d %b" % (size, file.read(_FINGERPRINT_BYTES))).digest()
     except (OSError, ValueError):
         return b""
-
-
-def _require_enough(count: int, finding: str) -> None:
-    if count < MIN_IMAGES:
-        raise InputError(f"{finding}, and judging a site needs at least {MIN_IMAGES}.")
-
-
-def observe(model: Model, site: Site) -> Observation:
-    rows, styles = site.order[:SAMPLE], []
-    found = predict_rows(
-        model,
-        site.dataset,
-        rows,
-        f"Reading {site.name}",
-        keep_probabilities=True,
-        inspect=lambda images: styles.append(signatures(images)),
-    )
-    _require_enough(len(found), f"{len(found)} of {len(rows)} images of {site.name} can be read")
-    paths = [site.dataset.path(row) for row in found.rows]
-    return Observation(site.name, len(site.dataset), paths, np.concatenate(styles), found)

@@ -1,0 +1,115 @@
+import csv
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import unquote
+
+import pytest
+
+from modekit.core import Card, InputError, label
+from modekit.core.data.site import open_site
+from modekit.core.labelling.read import read_labels
+
+CLASSES = ("cross", "disc", "square", "triangle")
+
+
+def model(classes=CLASSES):
+    """It can give no answer, so the page cannot show one."""
+    card = Card(classes=classes, size=(16, 16), fit="squash", method="erm", backbone="any")
+    return SimpleNamespace(card=card)
+
+
+def rows(file="labels.csv"):
+    return list(csv.reader(Path(file).read_text().splitlines()))
+
+
+def read(folder, classes=CLASSES):
+    site = open_site(folder, classes, 0)
+    found = read_labels("labels.csv", site, classes)
+    files = (site.dataset.entries[row].file for row in found.rows)
+    return dict(zip(files, found.labels.tolist(), strict=True))
+
+
+def test_a_sample_is_drawn_and_no_work_is_lost(cli, onnx_file, shapes, fill_in):
+    asked = ["label", onnx_file, "--target", shapes / "fog"]
+    assert cli(*asked, "--json").json == {"path": "labels.csv", "images": 50, "page": "labels.html"}
+    header, *drawn = rows()
+    assert header == ["path", "label"] and {name for _, name in drawn} == {""}
+    assert cli(*asked).status == cli(*asked, "--count", 70, "--out", "more.csv").status == 0
+    assert rows("more.csv")[1:51] == drawn
+    filled = Path(fill_in()).read_text()
+    assert "may hold labels" in cli(*asked).err and Path("labels.csv").read_text() == filled
+
+
+def test_unreadable_images_are_passed_over(shapes):
+    shutil.copytree(shapes / "fog", "site")
+    for number in range(100):
+        Path(f"site/empty{number}.png").touch()
+    assert label(model(), "site").images == 50 and "empty" not in Path("labels.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: "\ufeff" + text.replace(",", ";").replace("\n", "\r\n"),
+        lambda text: "My labels\n\n" + text.replace("path,label", "Path, Label") + ",\n",
+        lambda text: text.replace(",disc", ", DISC ").replace("/", "\\"),
+        lambda text: "\n".join(f"note,{line}" for line in text.splitlines()),
+    ],
+)
+def test_labels_as_a_spreadsheet_saves_them(change, shapes, fill_in):
+    label(model(), shapes / "fog")
+    text, clean = Path(fill_in()).read_text(), read(shapes / "fog")
+    Path("labels.csv").write_text(change(text))
+    assert read(shapes / "fog") == clean
+    assert all(file.startswith(CLASSES[number]) for file, number in clean.items())
+
+
+def test_labels_follow_a_site_that_has_moved_but_not_to_another(shapes, fill_in):
+    label(model(), shutil.copytree(shapes / "fog", "first"))
+    fill_in()
+    with pytest.raises(InputError, match="line 2: .* is no image of .*chalk"):
+        read(shapes / "chalk")
+    assert read("first") == read(Path("first").rename("second"))
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("path,label\ndisc/0000.png,disk\n", "line 2: Unknown class 'disk'. Did you mean 'disc'"),
+        ("path,label\ndisc/0000.png,\n", "has no label yet"),
+        ("path,label\nnone.png,disc\n", "'none.png' is no image"),
+        ("path,label\ndisc/0000.png,disc\ndisc/0000.png,cross\n", "line 3: .* listed twice"),
+        ("file,class\ndisc/0000.png,disc\n", "It has: file, class"),
+        ("", "It has: none"),
+    ],
+)
+def test_a_bad_file_names_its_fault(text, fault, shapes):
+    Path("labels.csv").write_text(text)
+    with pytest.raises(InputError, match=fault):
+        read(shapes / "fog")
+
+
+@pytest.mark.slow
+def test_the_page_in_a_browser(browser, shapes):
+    """A page around it presses keys, clicks, reloads, and then shows what would be saved."""
+    classes = ("=1+1", 'a, "b"', "</script><img src=x>", "größe")
+    label(model(classes), shapes / "fog", count=6)
+    Path("frame.html").write_text(
+        """<iframe src="labels.html" onload="
+        const page = this.contentDocument;
+        const press = key => page.dispatchEvent(new KeyboardEvent('keydown', {key}));
+        if (!window.reloaded) {
+          window.reloaded = true;
+          ['1', '4', 'ArrowLeft', '2'].forEach(press);
+          page.querySelectorAll('#classes button')[2].click();
+          this.contentWindow.location.reload();
+        } else {
+          ['ArrowRight', '4', 'x'].forEach(press);
+          document.body.textContent = page.images.length + ' ' + page.getElementById('save').href;
+        }"></iframe>"""
+    )
+    images, saved = browser("frame.html").split("<body>")[1].split("</body>")[0].split()
+    Path("labels.csv").write_text(unquote(saved.partition(",")[2]))
+    assert images == "1" and rows()[1][1] == "'=1+1"
+    assert list(read(shapes / "fog", classes).values()) == [0, 1, 2, -1, 3, -1]

@@ -1,0 +1,95 @@
+"""The likely accuracy at a site, with a range that is as wide as the evidence is weak.
+
+The constants were chosen on the pairs that benchmarks/estimators.py marks as used for design.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from modekit.core.card import Card
+from modekit.core.predictions import Predictions
+from modekit.core.scores import Floats
+from modekit.theory.diagnosis.estimators import Calibration, limited_cot, sharpened, unpack
+from modekit.theory.diagnosis.referee import Opinion
+from modekit.theory.diagnosis.results import Referee
+
+_SHARPENINGS = np.linspace(0, 1, 5)
+_USUAL_SHARPENING = 0.25
+_EXTRA_DROP = 0.25
+_BANDWIDTH = 0.2  # in the logarithms of signatures
+_LEAST_MARGIN, _MARGIN_A_DROP, _MARGIN_IF_NOVEL = 0.03, 0.15, 0.05
+_LEAST_REFEREE_MARGIN, _MARGIN_A_DOUBT = 0.02, 0.25
+_Z = 1.645
+_RESAMPLES = 20
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+
+def sharpening_for(card: Card, calibration: Calibration, signatures: Floats) -> float:
+    """The one that best estimates the accuracy on the restyled images that look like the site."""
+    if not card.restyled:
+        return _USUAL_SHARPENING
+    errors, gaps = [], []
+    site = np.log(np.median(signatures, axis=0) + 0.01)
+    for each in card.restyled.values():
+        answers = unpack(each.answers, len(card.classes))
+        estimates = [limited_cot(answers, calibration, value) for value in _SHARPENINGS]
+        errors.append(np.abs(np.subtract(estimates, each.answers.accuracy)))
+        gaps.append(np.sqrt(np.mean((np.log(each.signature.array() + 0.01) - site) ** 2)))
+    weights = np.exp((min(gaps) - np.array(gaps)) / _BANDWIDTH)
+    return float(_SHARPENINGS[(weights @ np.array(errors)).argmin()])
+
+
+def expected(
+    reference: Floats, count: int, calibration: Calibration, sharpening: float, seed: int
+) -> tuple[float, float]:
+    """The estimate for `count` answers like the reference's, and a difference's standard error."""
+    samples = np.random.default_rng(seed).choice(reference, (_RESAMPLES, count))
+    draws = [_estimate(sample, calibration, sharpening) for sample in samples]
+    return float(np.mean(draws)), float(np.std(draws, ddof=1) * np.sqrt(1 + count / len(reference)))
+
+
+def alone(
+    card: Card, answers: Floats, calibration: Calibration, sharpening: float, novel: bool
+) -> Estimate:
+    """`novel` says whether the site looks unlike every source."""
+    value = _estimate(answers, calibration, sharpening)
+    margin = _LEAST_MARGIN + _MARGIN_A_DROP * max(0, calibration.accuracy - value)
+    margin = _with_sampling(margin + _MARGIN_IF_NOVEL * novel, value, len(answers))
+    # The site's classes may be as skewed as the answers. And without restyled images, nothing
+    # tells a timid model from a wrong one.
+    hopeful = sharpened(answers, calibration, sharpening if card.restyled else 1).max(axis=1).mean()
+    high = max(value + margin, float(hopeful) + _LEAST_MARGIN)
+    return Estimate(value, max(0, value - margin), min(1, high))
+
+
+def _estimate(answers: Floats, calibration: Calibration, sharpening: float) -> float:
+    """A real site costs more than a restyled one at the same confidence."""
+    value = limited_cot(answers, calibration, sharpening)
+    return max(0, value - _EXTRA_DROP * max(0, calibration.confidence - value))
+
+
+def with_referee(own: Estimate, referee: Referee, opinion: Opinion, found: Predictions) -> Estimate:
+    """The referee's estimate is its mean probability for the model's answers, or its agreement.
+
+    The first is too low and the second too high where the referee is unsure, so they are averaged.
+    """
+    belief = float(opinion.probabilities[np.arange(len(found)), found.predicted].mean())
+    judged = (belief + referee.agreement) / 2
+    margin = _LEAST_REFEREE_MARGIN + _MARGIN_A_DOUBT * (1 - referee.confidence)
+    margin = _with_sampling(margin, judged, len(found))
+    if not referee.independent:
+        margin = max(margin, (own.high - own.low) / 2)
+    ends = judged, max(0, judged - margin), min(1, judged + margin)
+    pairs = zip(vars(own).values(), ends, strict=True)
+    return Estimate(*((1 - referee.weight) * a + referee.weight * b for a, b in pairs))
+
+
+def _with_sampling(margin: float, value: float, images: int) -> float:
+    return float(np.hypot(margin, _Z * np.sqrt(value * (1 - value) / images)))

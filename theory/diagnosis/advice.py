@@ -1,0 +1,50 @@
+"""What to do next. Each line ends in a command to copy."""
+
+from modekit.core.console import command_line
+from modekit.core.files import StrPath
+from modekit.core.model import Model
+from modekit.core.run import Run
+from modekit.theory.diagnosis.results import Assessment
+
+
+def advise(
+    found: Assessment, model: Model, referee: Model | None, labels: StrPath | None, seed: int
+) -> list[str]:
+    def line(why: str, *words: object) -> str:
+        return f"{why}: {command_line(['modekit', *words])}"
+
+    run, own, site = _run_of(model), _path_of(model), ["--target", found.target]
+    if not found.complete:
+        return [line("Find the files that cannot be read", "check", found.target)]
+    advice, strong = [], referee if found.referee and found.referee.weight else None
+    sure = bool(found.labels and found.labels.coverage)
+    if found.verdict != "near" and not found.adapted:
+        teacher = ["--teacher", _path_of(strong)] if strong else []
+        given = ["--labels", labels] if labels else []
+        why = "Adapt the model to the site" if run else "Adapt the RUN that this file came from"
+        advice.append(line(why, "adapt", run.path if run else "RUN", *site, *teacher, *given))
+        if run and not referee and model.card.method != "probe":
+            advice.append(line("Train a stronger --referee and --teacher", *_auto(run, model)))
+    if not sure:
+        anew = bool(labels) or any(each.labelled for each in model.card.adapted)
+        draw = ["--seed", seed + anew, "--out", f"labels-{seed + anew}.csv"] * bool(seed + anew)
+        advice.append(line("To be sure, label 50 images", "label", own, *site, *draw))
+    if found.verdict == "near" or not advice:
+        advice.append(line("To deploy it", "export" if run else "serve", own))
+    return advice
+
+
+def _auto(run: Run, model: Model) -> list[object]:
+    manifest = run.manifest()
+    some = manifest["settings"].get("target") or manifest["settings"].get("sources")
+    sources = ["--sources", ",".join(model.card.sources)] if some else []
+    return ["train", manifest["data"], "--auto", *sources]
+
+
+def _run_of(model: Model) -> Run | None:
+    run = getattr(model, "run", None)
+    return run if isinstance(run, Run) else None
+
+
+def _path_of(model: Model) -> object:
+    return run.path if (run := _run_of(model)) else getattr(model, "path", "MODEL")

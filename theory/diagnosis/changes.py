@@ -1,0 +1,122 @@
+"""How a site's images differ from a source's, in things that one can see.
+
+Each is read from the signatures, so an ONNX file needs no image of its sources.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod, sqrt
+
+import numpy as np
+
+from modekit.core.scores import Floats, Integers, auroc
+
+_LEAST_RATIO, _LARGE_RATIO = 1.25, 2.0
+_LEAST_SEPARATION = 0.2  # of the AUROC from a half
+_LEAST_TINT = 0.12
+_LEAST_SCALE = 1.4
+_MOVED_MIX = 0.15
+_TINTS = {
+    "redder": (1, -0.5, -0.5),
+    "yellower": (0.5, 0.5, -1),
+    "greener": (-0.5, 1, -0.5),
+    "more cyan": (-1, 0.5, 0.5),
+    "bluer": (-0.5, -0.5, 1),
+    "more purple": (0.5, -1, 0.5),
+}
+
+
+@dataclass(frozen=True)
+class _Look:
+    """A value for each image. All but the `brightness` stay the same under another exposure."""
+
+    brightness: Floats
+    contrast: Floats
+    detail: Floats
+    grain: Floats
+    colourfulness: Floats
+    tint: Floats
+
+    @classmethod
+    def of(cls, signatures: Floats) -> "_Look":
+        rings = signatures.reshape(len(signatures), 3, -1).astype(np.float64) + 1e-4
+        mean, middle = rings[:, :, 0], rings.shape[2] // 2
+        coarse, medium, fine = (
+            np.linalg.norm(rings[:, :, part], axis=(1, 2))
+            for part in (slice(1, middle), slice(middle, -2), slice(-2, None))
+        )
+        low = rings[:, :, :middle]
+        return cls(
+            brightness=mean.mean(axis=1),
+            contrast=coarse / mean.mean(axis=1),
+            detail=fine / coarse,
+            grain=fine / medium,
+            colourfulness=0.01 + low.std(axis=1).sum(axis=1) / low.mean(axis=1).sum(axis=1),
+            tint=mean / mean.mean(axis=1, keepdims=True) - 1,
+        )
+
+
+def visible_changes(site: Floats, source: Floats) -> list[str]:
+    """Comparatives, such as "much darker", from the two samples' signatures."""
+    new, old = _Look.of(site), _Look.of(source)
+    noisier = _compared(new.grain, old.grain, "", "more")
+    colour = _compared(new.colourfulness, old.colourfulness, "less colourful", "more colourful")
+    tint = None if colour and "less" in colour else _tint(new.tint, old.tint)
+    found = (
+        _compared(new.brightness, old.brightness, "darker", "brighter"),
+        _compared(new.detail, old.detail, "blurrier", "noisier" if noisier else "sharper"),
+        _compared(new.contrast, old.contrast, "lower in contrast", "higher in contrast"),
+        tint or colour,
+    )
+    return [change for change in found if change]
+
+
+def _compared(new: Floats, old: Floats, less: str, more: str) -> str | None:
+    """A change must be large in the median, and must hold for most pairs of images."""
+    ratio = float(np.median(new) / np.median(old))
+    size, word = max(ratio, 1 / ratio), more if ratio > 1 else less
+    if not word or size < _LEAST_RATIO or abs(auroc(new, old) - 0.5) < _LEAST_SEPARATION:
+        return None
+    return f"much {word}" if size >= _LARGE_RATIO else word
+
+
+def _tint(new: Floats, old: Floats) -> str | None:
+    shift = np.median(new, axis=0) - np.median(old, axis=0)
+    name = max(_TINTS, key=lambda name: float(shift @ _TINTS[name]))
+    separation = auroc(new @ _TINTS[name], old @ _TINTS[name]) - 0.5
+    return name if shift @ _TINTS[name] >= _LEAST_TINT and separation >= _LEAST_SEPARATION else None
+
+
+def resolution_change(new: tuple[int, int] | None, old: tuple[int, int] | None) -> Iterator[str]:
+    """From the typical heights and widths of the files."""
+    if new and old and not 1 / _LEAST_SCALE < (scale := sqrt(prod(new) / prod(old))) < _LEAST_SCALE:
+        yield (
+            f"The resolution is {'higher' if scale > 1 else 'lower'}: about {new[1]}x{new[0]} "
+            f"pixels, against {old[1]}x{old[0]}."
+        )
+
+
+def mix_change(predicted: Integers, usual: Floats, classes: Sequence[str]) -> Iterator[str]:
+    shares = np.bincount(predicted, minlength=len(usual)) / len(predicted)
+    by_chance = np.sqrt(usual * (1 - usual) / (2 * np.pi * len(predicted))).sum()
+    if np.abs(shares - usual).sum() / 2 >= _MOVED_MIX + by_chance:
+        more, less = (shares - usual).argmax(), (shares - usual).argmin()
+        yield (
+            f"The mix of predicted classes differs: {classes[more]} has {shares[more]:.0%}, not "
+            f"{usual[more]:.0%}, and {classes[less]} {shares[less]:.0%}, not {usual[less]:.0%}."
+        )
+
+
+def typical(signatures: Floats, count: int) -> Integers:
+    """The rows of the images nearest to the median signature."""
+    return np.argsort(np.linalg.norm(signatures - np.median(signatures, axis=0), axis=1))[:count]
+
+
+def is_blank(site: Floats, sources: Sequence[Floats]) -> bool:
+    """Whether it has under a twentieth of the plainest source's contrast."""
+
+    def amplitude(signatures: Floats) -> float:
+        rings = signatures.reshape(len(signatures), 3, -1)[:, :, 1:]
+        return float(np.median(np.linalg.norm(rings, axis=(1, 2))))
+
+    return amplitude(site) < 0.05 * min(map(amplitude, sources))

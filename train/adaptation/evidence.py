@@ -1,0 +1,97 @@
+"""Whether adapting did harm, as far as the sources and the site's held-out images can tell."""
+
+from dataclasses import dataclass
+from math import sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from modekit.core.model import Model
+from modekit.core.predictions import Predictions, predict_rows
+from modekit.core.scores import clopper_pearson
+from modekit.train.adaptation.job import Job
+from modekit.train.data.sources import Sources
+
+_MOST_SOURCE_LOSS = 0.03
+
+
+@dataclass(frozen=True)
+class AdaptScores:
+    """A model's scores. Each is None where there was nothing to measure it on.
+
+    Attributes:
+        source_accuracy: On the sources' validation images.
+        site_accuracy: On the half of the labels that was not learned from.
+        site_interval: Its 95% interval, if the labels were drawn at random.
+        site_labels: The number of those labels.
+        teacher_agreement: On the site's held-out images.
+    """
+
+    source_accuracy: float | None
+    site_accuracy: float | None
+    site_interval: tuple[float, float] | None
+    site_labels: int
+    teacher_agreement: float | None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """For each held-out image, whether the model is `right`, and whether it `agrees`."""
+
+    validation: Predictions | None
+    right: NDArray[np.bool_]
+    agrees: NDArray[np.bool_]
+
+    def scores(self) -> AdaptScores:
+        hits, count = int(self.right.sum()), len(self.right)
+        return AdaptScores(
+            source_accuracy=self.validation.accuracy if self.validation else None,
+            site_accuracy=hits / count if count else None,
+            site_interval=clopper_pearson(hits, count) if count else None,
+            site_labels=count,
+            teacher_agreement=float(self.agrees.mean()) if len(self.agrees) else None,
+        )
+
+
+def validate(model: Model, sources: Sources | None) -> Predictions | None:
+    if sources is None:
+        return None
+    rows = sources.validation
+    return predict_rows(model, sources.dataset, rows, "Validating", keep_probabilities=True)
+
+
+def gather(model: Model, job: Job, validation: Predictions | None) -> Evidence:
+    site, none = job.site, np.zeros(0, bool)
+    found = predict_rows(model, site.dataset, site.held_out, "Checking")
+    labelled = np.isin(found.rows, site.labelled(found.rows))
+    taught = job.teaching and job.teaching.answers[found.rows].argmax(axis=1) == found.predicted
+    right = (found.predicted == site.labels[found.rows])[labelled]
+    return Evidence(validation, right, none if taught is None else taught)
+
+
+def harm(before: Evidence, after: Evidence) -> str | None:
+    """What got worse, if anything did."""
+    if before.validation and after.validation:
+        loss = before.validation.accuracy - after.validation.accuracy
+        if loss > _MOST_SOURCE_LOSS:
+            return f"the sources' validation accuracy fell by {100 * loss:.1f} points"
+    if _falls(before.right, after.right):
+        return "the accuracy on the site's held-out labels fell"
+    if _falls(before.agrees, after.agrees) and not _falls(after.right, before.right):
+        return "it agrees less with the teacher on the site's held-out images"
+    return None
+
+
+def _falls(before: NDArray[np.bool_], after: NDArray[np.bool_]) -> bool:
+    """By more than one standard error of the paired difference."""
+    lost, gained = int((before & ~after).sum()), int((~before & after).sum())
+    return lost - gained > sqrt(lost + gained)
+
+
+def unchecked(scores: AdaptScores) -> list[str]:
+    notes = []
+    if scores.site_accuracy is None:
+        notes.append("Without --labels, the accuracy at the site was not checked.")
+    if scores.source_accuracy is None:
+        notes.append("Without the sources' images, the accuracy on the sources was not checked.")
+    return notes

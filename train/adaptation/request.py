@@ -1,0 +1,83 @@
+"""What a user asked `adapt` for, and the settings that follow from it."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from modekit.core.console import command_line
+from modekit.core.errors import InputError, explain, listing
+from modekit.core.run import Run
+from modekit.train.config.layers import merge
+from modekit.train.config.settings import Flat, Fraction, Options, Settings, Weight
+from modekit.train.fit.parent import inherited_settings
+from modekit.train.methods.registry import is_probe, resolve
+from modekit.train.styles.families.registry import FAMILIES
+
+_RECIPE = {"method": "mode-x", "share": 0.5, "steps": 200, "batch_size": 64}
+_RECIPE |= {"select_by": "last", "evaluate_every": 100}
+_LR_FACTOR = 3  # on that of --init, as the images are new
+_OF_THE_PARENT = (
+    *("method", "mechanism", "init", "teacher", "target", "sources"),
+    *("backbone", "size", "fit", "interpolation", "select_by", "swad.", "epochs", "consistency"),
+)
+
+
+class AdaptOptions(Options):
+    most_images: int = Field(default=2000, ge=50, description="of the site, that it learns from")
+    threshold: Fraction = Field(default=0.8, description="the confidence of an answer to learn")
+    site_weight: Weight = Field(default=1, description="of the site's loss, beside the sources'")
+    site_styles: bool = Field(default=True, description="the site's images are MODE's providers")
+
+
+class Request(BaseModel):
+    """As `run.json` keeps it, with absolute paths. `inputs` is a digest of what they held."""
+
+    parent: str | None
+    target: str | None
+    teacher: str | None
+    labels: str | None
+    data: str | None
+    given: Flat
+    inputs: str | None = None
+
+    def options(self) -> AdaptOptions:
+        own = {key: v for key, v in self.given.items() if key in AdaptOptions.model_fields}
+        try:
+            return AdaptOptions(**own)
+        except ValidationError as error:
+            raise InputError(f"Bad setting: {explain(error)}.") from error
+
+    def settings(self, parent: Settings, sources: tuple[str, ...], adapted: bool) -> Settings:
+        """`adapted` says whether the parent is, so that its learning rate is for this already."""
+        given = {key: v for key, v in self.given.items() if key not in AdaptOptions.model_fields}
+        if fixed := [key for key in given if key.startswith(_OF_THE_PARENT)]:
+            raise InputError(f"adapt does not let you set {listing(fixed)}.")
+        data = {key: value for key, value in parent.flat().items() if key.startswith("data.")}
+        inherited = data | inherited_settings({"init": self.parent})
+        inherited |= {"init": self.parent, "sources": sources, "seed": parent.seed}
+        if is_probe(parent):
+            return resolve(merge(inherited, {"method": "probe"}, given))
+        if not adapted:
+            inherited["optimizer.lr"] *= _LR_FACTOR
+        if families := [name for name in parent.options.get("families", ()) if name in FAMILIES]:
+            inherited |= {"families": families, "keep": parent.options["keep"]}
+        return resolve(merge(inherited, _RECIPE, given))
+
+    def resumed(self, run: Run) -> "Request":
+        """The run's own request. Whatever is given again must agree with it."""
+        if "adapt" not in (manifest := run.manifest()):
+            raise InputError(f"'modekit adapt' did not begin {run.path}. Give another --out.")
+        stored = Request.model_validate(manifest["adapt"])
+        old, new = (each.model_dump(exclude={"given"}) | each.given for each in (stored, self))
+        differing = [key for key, v in new.items() if v is not None and str(v) != str(old.get(key))]
+        if changed := [key for key in differing if key not in ("device", "data")]:
+            raise InputError(
+                f"Cannot resume {run.path} with another {listing(changed)}. "
+                "Leave that out, or start a new run."
+            )
+        moved = {"data": self.data or stored.data, "given": stored.given | self.given}
+        return stored.model_copy(update=moved)
+
+
+def resume_command(out: Path) -> str:
+    return command_line(["modekit", "adapt", "--out", out, "--resume"])

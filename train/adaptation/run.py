@@ -1,0 +1,168 @@
+"""From a parent, a site and perhaps a teacher and some labels, to a new run."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from modekit.core.console import log
+from modekit.core.errors import InputError
+from modekit.core.files import StrPath, write_json
+from modekit.core.labelling.read import read_labels
+from modekit.core.run import Run, open_run, recent_runs
+from modekit.train.adaptation import evidence
+from modekit.train.adaptation.head import adapt_head, cached_model
+from modekit.train.adaptation.job import Job
+from modekit.train.adaptation.network import adapt_network
+from modekit.train.adaptation.request import Request, resume_command
+from modekit.train.adaptation.result import AdaptResult, finish, stored_result
+from modekit.train.adaptation.site import read_site
+from modekit.train.adaptation.teaching import consult
+from modekit.train.config.layers import merge
+from modekit.train.data.cache import cache_folder
+from modekit.train.data.domains import read_sources
+from modekit.train.data.sources import Sources
+from modekit.train.engine.interrupt import interruptible
+from modekit.train.hardware import distributed
+from modekit.train.hardware.devices import memory_advice
+from modekit.train.hardware.seeds import forked_rng
+from modekit.train.methods.registry import is_probe
+from modekit.train.runs import folder
+from modekit.train.runs.description import StoredMethod
+from modekit.train.runs.images import RunImages, record_of
+from modekit.train.runs.load import TrainedModel, load_run
+from modekit.train.runs.site import find_site
+from modekit.train.teacher import open_teacher
+
+
+def adapt(
+    run: StrPath | None = None,
+    *,
+    target: StrPath | None = None,
+    teacher: StrPath | None = None,
+    labels: StrPath | None = None,
+    out: StrPath | None = None,
+    data: StrPath | None = None,
+    settings: Mapping[str, object] | None = None,
+    resume: bool = False,
+) -> AdaptResult:
+    """Train a run on, so that it suits a site whose images have no labels.
+
+    Args:
+        run: The parent. By default the newest under `runs/`.
+        target: The site: any folder of images, or a domain of the run's data. By default the
+            run's own target. Its folders' names are never read as labels.
+        teacher: A run or an ONNX file, whose answers on the site are learned.
+        labels: A CSV file from `label`. Half is learned from, and half checks the result.
+        out: A new or empty folder for the run. By default one under `runs/`.
+        data: The new place of the sources' data set, if it has moved.
+        settings: By the keys of `--set`, such as `steps`, `device` or `most_images`.
+        resume: Go on with the adaptation at `out`, or with the newest.
+
+    Returns:
+        What `train` returns, the scores before and after, and which model the run kept.
+
+    Raises:
+        InputError: An input is wrong, or there is nothing to learn from but the site's images.
+        ModekitError: Training diverged, ran out of memory or was interrupted.
+    """
+    if distributed.launched():
+        raise InputError("adapt runs in one process. Start it without torchrun.")
+    paths = {"parent": run, "target": target, "teacher": teacher, "labels": labels, "data": data}
+    places = {key: path and _absolute(path) for key, path in paths.items()}
+    request = Request.model_validate(places | {"given": merge(settings or {})})
+    if earlier := _to_resume(out) if resume else None:
+        request = request.resumed(earlier)
+        if earlier.finished:
+            log.info("It has already finished")
+            return stored_result(earlier)
+    elif out is not None:
+        folder.refuse_if_taken(Path(out))
+    request.parent = _absolute(open_run(request.parent).path)
+    with memory_advice(), forked_rng():
+        return _adapt(request, earlier.path if earlier else out)
+
+
+def _adapt(request: Request, out: StrPath | None) -> AdaptResult:
+    parent = load_run(request.parent, device=str(request.given.get("device", "auto")))
+    card, options, probe = parent.card, request.options(), is_probe(parent.settings)
+    if not isinstance(parent.method, StoredMethod):
+        raise InputError(f"{card.method} changes the network in a way that adapt cannot train on.")
+    settings = request.settings(parent.settings, tuple(card.sources), bool(card.adapted))
+    cache = cache_folder(settings.data.cache)
+    whole = find_site(parent, request.target, 0, request.data)
+    request.target = request.target or whole.name
+    labels = read_labels(request.labels, whole, card.classes) if request.labels else None
+    teacher = open_teacher(request.teacher, cache, parent.device) if request.teacher else None
+    sources = _sources(parent, request, keep_pixels=not probe)
+    site = read_site(whole, labels, card.frame, options.most_images, cache, keep=not probe)
+    model = cached_model(parent) if probe else parent
+    validation = evidence.validate(model, sources)
+    teaching = teacher and consult(teacher, site, card, sources, validation)
+    del teacher  # its network
+
+    with folder.claimed(out, "adapted") as run, interruptible(resume_command(run.path)):
+        if run.finished:  # by another process, while this one read the images
+            return stored_result(run)
+        job = Job(run, settings, options, parent, sources, site, teaching)
+        _begin_or_check(job, request)
+        log.info("Run: %s", run.path)
+        before = evidence.gather(model, job, validation)
+        adapted = adapt_head(job) if probe else adapt_network(job)
+        after = evidence.gather(adapted.model, job, evidence.validate(adapted.model, sources))
+        return finish(job, adapted, before, after)
+
+
+def _absolute(path: StrPath) -> str:
+    """A name that is no path, such as a domain's, stays as it is."""
+    return str(Path(path).resolve()) if Path(path).exists() else os.fspath(path)
+
+
+def _to_resume(out: StrPath | None) -> Run | None:
+    if out is None:
+        runs = [run for run in recent_runs() if "adapt" in run.manifest()]
+    else:
+        runs = [run for run in [Run(Path(out))] if run.started]
+    if not runs:
+        log.warning("There is no run to resume, so a new one starts")
+    return min(runs, key=lambda run: run.finished, default=None)
+
+
+def _sources(parent: TrainedModel, request: Request, keep_pixels: bool) -> Sources | None:
+    card = parent.card
+    images = RunImages(parent.run, card.frame, request.data)
+    if request.data is None and not images.present:
+        gone = f"The sources' images, such as {images.paths[0]}, are not there"
+        if not (request.teacher or request.labels):
+            raise InputError(
+                f"{gone}. Name their new place with --data. Without them, adapt can still learn "
+                "from a --teacher or from --labels."
+            )
+        log.warning(
+            "%s. It learns from the site alone, and may forget the sources. See --data", gone
+        )
+        return None
+    own = parent.settings.model_copy(update={"sources": tuple(card.sources), "target": None})
+    sources = read_sources(images.required().data, own, keep_pixels)[1]
+    if sources.dataset.classes != card.classes:
+        raise InputError(f"The classes in {images.data} are no longer the run's. Train again.")
+    return sources
+
+
+def _begin_or_check(job: Job, request: Request) -> None:
+    run, parent, site = job.run, job.parent, job.site
+    split = record_of(job.sources) if job.sources else parent.run.read(Run.SPLIT)
+    teacher = job.teaching and job.teaching.record.digest
+    seen = [site.shard.digests.tolist(), site.labels.tolist(), split, teacher, bool(job.sources)]
+    inputs = hashlib.sha256(ascii([*seen, folder.model_digest(parent.run.path)]).encode())
+    if request.inputs not in (None, inputs.hexdigest()):
+        raise InputError(
+            f"Cannot resume {run.path}, as the parent, the teacher, the labels or the images have "
+            "changed. Restore them, or start a new run."
+        )
+    if request.inputs is None:
+        folder.refuse_if_taken(run.path)
+    asked = request.model_dump(mode="json") | {"inputs": inputs.hexdigest()}
+    data = request.data or parent.run.manifest()["data"]
+    write_json(run / Run.MANIFEST, folder.manifest_of(job.settings, data) | {"adapt": asked})
+    write_json(run / Run.SPLIT, split, indent=None)

@@ -1,0 +1,31 @@
+"""The site that a user means, for a run: a folder, a domain of its data, or its own target."""
+
+from pathlib import Path
+
+from modekit.core.data.site import Site, open_site
+from modekit.core.errors import InputError, unknown
+from modekit.core.files import StrPath
+from modekit.train.data.domains import index_for
+from modekit.train.runs.load import TrainedModel
+
+
+def find_site(
+    model: TrainedModel, target: StrPath | None, seed: int, data: StrPath | None = None
+) -> Site:
+    """`data` is the new place of the run's data set. An adapted run's own target is its site."""
+    manifest, classes = model.run.manifest(), model.card.classes
+    target = target or manifest.get("adapt", {}).get("target")
+    name = model.settings.target if target is None else str(target)
+    if name is None:
+        raise InputError("This run has no target of its own. Give --target DOMAIN or FOLDER.")
+    root = Path(data or manifest["data"])
+    if (target is not None and Path(name).exists()) or not root.exists():
+        return open_site(name, classes, seed)
+    dataset = index_for(model.settings, root)
+    try:
+        domain = dataset.find_domain(name)
+    except InputError:
+        if (root / name).is_dir():  # a site without labels, beside the domains
+            return open_site(root / name, classes, seed)
+        raise unknown("folder or domain", name, dataset.domain_names) from None
+    return Site.of(domain, dataset.only([domain]), seed)
