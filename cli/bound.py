@@ -152,7 +152,7 @@ def _show_terms(d: "Diagnosis") -> None:
         ("Source term", d.terms.source, ""),
         ("Exploration term", d.terms.exploration, ""),
         ("Bound on the target's risk (Eq. 52)", d.bound, _vacuity(d.vacuous)),
-        ("  the true risk, from the class folders", d.check and d.check.risk, ""),
+        ("  the true risk, from the class folders", d.check.risk if d.check else None, ""),
         ("  the loss of a uniform guess", d.uniform_guess_risk, ""),
         ("  with the secant alone", d.secant_total, "a heuristic"),
         ("Epsilon (Corollary 1)", d.terms.epsilon, "beside the bound, not in it"),

@@ -15,7 +15,7 @@ from modekit.core.images import Frame, Pixels, load_image, stored_range
 def render(
     package: str | None,
     template: str,
-    filters: Mapping[str, Callable[[Any], str]] | None = None,
+    filters: Mapping[str, Any] | None = None,
     **values: object,
 ) -> str:
     from jinja2 import Environment, StrictUndefined

@@ -17,6 +17,7 @@ from modekit.train import explore, load_run
 
 SMALL = "--backbone convnet --size 16 --device cpu --set steps=4 --batch-size 8"
 SHRINK = {"train": SMALL, "sweep": f"{SMALL} --targets fog --seeds 1 --workers 2"}
+SHRINK |= {"adapt": "--steps 2 --device cpu"}
 
 
 @pytest.fixture
@@ -60,6 +61,13 @@ def test_from_a_folder_to_a_deployed_model(blocks, shell):
     shell(blocks("README.md", "sh", "modekit predict")[0])
     assert len(Path("predictions.csv").read_text().splitlines()) == 161
     assert "Theorem 2" in Path("report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_large_model_judges_and_teaches(blocks, shell, monkeypatch):
+    monkeypatch.setitem(SHRINK, "train", f"{SMALL} --no-pretrained --sources chalk,paint")
+    assert "labels.html" in shell(blocks("README.md", "sh", "--referee")[0])
+    assert load_run().card.adapted[0].parent == "small"
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from modekit.core import InputError, ModekitError, evaluate, label
 from modekit.core.data.site import open_site

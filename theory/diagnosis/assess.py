@@ -66,7 +66,7 @@ def assess(
         estimate = accuracy.Estimate(labels.accuracy, *labels.interval)
         noise = float(np.hypot(noise, (estimate.high - estimate.low) / 4))
 
-    unread = _unread(seen) or (baseline and _unread(baseline))
+    unread = _unread(seen) or (_unread(baseline) if baseline else None)
     evidence = Evidence(
         nearest=nearest,
         differs=differs,

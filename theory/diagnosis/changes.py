@@ -100,7 +100,7 @@ def mix_change(predicted: Integers, usual: Floats, classes: Sequence[str]) -> It
     shares = np.bincount(predicted, minlength=len(usual)) / len(predicted)
     by_chance = np.sqrt(usual * (1 - usual) / (2 * np.pi * len(predicted))).sum()
     if np.abs(shares - usual).sum() / 2 >= _MOVED_MIX + by_chance:
-        more, less = (shares - usual).argmax(), (shares - usual).argmin()
+        more, less = int((shares - usual).argmax()), int((shares - usual).argmin())
         yield (
             f"The mix of predicted classes differs: {classes[more]} has {shares[more]:.0%}, not "
             f"{usual[more]:.0%}, and {classes[less]} {shares[less]:.0%}, not {usual[less]:.0%}."

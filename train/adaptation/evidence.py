@@ -1,6 +1,6 @@
 """Whether adapting did harm, as far as the sources and the site's held-out images can tell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import sqrt
 
 import numpy as np
@@ -61,12 +61,11 @@ def validate(model: Model, sources: Sources | None) -> Predictions | None:
 
 
 def gather(model: Model, job: Job, validation: Predictions | None) -> Evidence:
-    site, none = job.site, np.zeros(0, bool)
+    site, agrees = job.site, np.zeros(0, bool)
     found = predict_rows(model, site.dataset, site.held_out, "Checking")
-    labelled = np.isin(found.rows, site.labelled(found.rows))
-    taught = job.teaching and job.teaching.answers[found.rows].argmax(axis=1) == found.predicted
-    right = (found.predicted == site.labels[found.rows])[labelled]
-    return Evidence(validation, right, none if taught is None else taught)
+    if job.teaching:
+        agrees = job.teaching.answers[found.rows].argmax(axis=1) == found.predicted
+    return Evidence(validation, replace(found, labels=site.labels[found.rows]).labelled.correct, agrees)
 
 
 def harm(before: Evidence, after: Evidence) -> str | None:

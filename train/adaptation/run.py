@@ -98,7 +98,7 @@ def _adapt(request: Request, out: StrPath | None) -> AdaptResult:
     site = read_site(whole, labels, card.frame, options.most_images, cache, keep=not probe)
     model = cached_model(parent) if probe else parent
     validation = evidence.validate(model, sources)
-    teaching = teacher and consult(teacher, site, card, sources, validation)
+    teaching = consult(teacher, site, card, sources, validation) if teacher else None
     del teacher  # its network
 
     with folder.claimed(out, "adapted") as run, interruptible(resume_command(run.path)):

@@ -219,5 +219,5 @@ def _stored(run: Run) -> AutoResult:
     found = run.read(CANDIDATES)
     candidates = [Candidate(**each) for each in found["candidates"]]
     [chosen] = [each for each in candidates if each.chosen]
-    result = asdict(stored_result(run)) | {"held_out_accuracy": chosen.held_out_accuracy}
+    result = asdict(replace(stored_result(run), held_out_accuracy=chosen.held_out_accuracy))
     return AutoResult(**result, candidates=candidates, reason=found["reason"])

@@ -63,7 +63,7 @@ def choose_domains(dataset: DomainDataset, settings: Settings) -> Domains:
         if unlabelled and settings.target not in dataset.domain_names:
             raise InputError(
                 f"{problem.path} has no class folders, so it cannot be scored. Train without "
-                "--target, and then judge it with 'modekit bound --target FOLDER'."
+                "--target, and then judge it with 'modekit diagnose --target FOLDER'."
             )
     target = None if settings.target is None else dataset.find_domain(settings.target)
     names = [name for name in dataset.domain_names if name != target]

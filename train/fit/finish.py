@@ -63,7 +63,7 @@ def finish(
         kept_step=progress.best_step,
         averaged_from_step=progress.averaged_from,
         validation_interval=interval_of(card.validation_accuracy, len(logits), "validation"),
-        target_interval=score and interval_of(score.whole, score.images, "target"),
+        target_interval=interval_of(score.whole, score.images, "target") if score else None,
         **last_epoch,
     )
     store_result(run, result)

@@ -135,7 +135,7 @@ def _fit(
         kept_step=kept_step,
         held_out_accuracy=probe.held_out_accuracy,
         validation_interval=interval_of(validation.accuracy, len(validation), "validation"),
-        target_interval=score and interval_of(score.whole, score.images, "target"),
+        target_interval=interval_of(score.whole, score.images, "target") if score else None,
     )
     store_result(run, result)
     return result
