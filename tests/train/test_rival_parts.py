@@ -9,7 +9,9 @@ from torch.testing import assert_close
 
 from modekit.core import InputError
 from modekit.train import Batch
+from modekit.train.methods.meta.masf import class_alignment, triplet_loss
 from modekit.train.methods.representation.jigen import distant_permutations
+from modekit.train.methods.shared.by_domain import DomainPart
 
 
 def test_mtl_is_a_head_on_the_features_and_their_domains_mean(build):
@@ -86,3 +88,39 @@ def test_a_domains_part_weighs_its_own_images_alone(build):
 def test_a_batch_that_may_lack_a_domain_is_refused(settings, build):
     with pytest.raises(InputError, match="every source in each batch.*6 or more"):
         build("and-mask", **settings)
+
+
+def test_dmg_predicts_the_mean_of_its_domains_logits(build):
+    method, update, batch = build("dmg", size=16)
+    method.step(batch, update)
+    classifier = method.classifier
+    features = classifier.features(batch.images)
+    each = [classifier.head(features * mask) for mask in method.mask_logits.sigmoid()]
+    assert_close(classifier.eval()(batch.images), torch.stack(each).mean(0))
+    assert not torch.allclose(classifier(batch.images), classifier.head(features))
+
+
+def test_mamls_gradient_passes_through_its_trial_step(build):
+    method, _, batch = build("maml", backbone="mlp-8", size=8, inner_lr=0.5)
+    method, batch = method.double(), replace(batch, images=batch.images.double())
+    parts = method.parts(batch)
+    method.parts = lambda _: [replace(part, weights=part.weights.double()) for part in parts]
+    bias, direction = method.classifier.head.bias, torch.tensor([1, -1, 0.5, 0]).double()
+    losses = method.loss(batch)
+    slope = torch.autograd.grad(losses["loss"], bias)[0] @ direction
+    bias.data += 1e-6 * direction
+    assert_close((method.loss(batch)["loss"] - losses["loss"]) / 1e-6, slope, atol=1e-5, rtol=0)
+    query = method.parts(batch)[method.shuffled_domains(0)[-1]]
+    assert abs(query.risk(method.classifier(query.images)) - losses["loss"]) > 1e-3
+
+
+def test_masfs_two_losses(build):
+    parts = [DomainPart(None, torch.tensor(own), torch.ones(2)) for own in ([0, 0], [0, 1])]
+    logits = [2 * torch.tensor([[0.5, 0.5]] * 2).log(), 2 * torch.tensor([[0.8, 0.2]] * 2).log()]
+    assert_close(class_alignment(parts, logits), 0.3 * torch.tensor(4).log() / 2 / 2)
+    # Only the pair from 0 to 2 has a negative beyond it. From 2, the farthest one serves.
+    points, labels = torch.tensor([[0.0], [2], [3]]), torch.tensor([0, 0, 1])
+    assert triplet_loss(points, labels, 6) == ((6 + 4 - 9) + (6 + 4 - 1)) / 2
+    method, _, batch = build("masf", size=16, global_weight=2, local_weight=3)
+    terms = method.loss(batch)
+    assert_close(terms["loss"], terms["risk"] + 2 * terms["alignment"] + 3 * terms["triplet_loss"])

@@ -32,7 +32,7 @@ def test_each_drawn_option_changes_the_update(name, build):
         for step in range(6):
             torch.manual_seed(step)
             method.step(replace(batch, step=step, epoch=step), update)
-        return torch.cat([weight.flatten() for weight in method.classifier.parameters()])
+        return torch.cat([weight.flatten() for weight in method.classifier.state_dict().values()])
 
     options = resolve({"method": name}).options
     base = {key: value for key, value in (AT_ONCE | SMALL).items() if key in options}

@@ -65,7 +65,9 @@ def gather(model: Model, job: Job, validation: Predictions | None) -> Evidence:
     found = predict_rows(model, site.dataset, site.held_out, "Checking")
     if job.teaching:
         agrees = job.teaching.answers[found.rows].argmax(axis=1) == found.predicted
-    return Evidence(validation, replace(found, labels=site.labels[found.rows]).labelled.correct, agrees)
+    return Evidence(
+        validation, replace(found, labels=site.labels[found.rows]).labelled.correct, agrees
+    )
 
 
 def harm(before: Evidence, after: Evidence) -> str | None:

@@ -32,12 +32,15 @@ from modekit.train.methods.augmentation.sagnet import SagNet
 from modekit.train.methods.erm import ERM
 from modekit.train.methods.meta.arm import ARM
 from modekit.train.methods.meta.epi_fcr import EpiFCR
+from modekit.train.methods.meta.maml import MAML
+from modekit.train.methods.meta.masf import MASF
 from modekit.train.methods.meta.mldg import MLDG
 from modekit.train.methods.meta.mtl import MTL
 from modekit.train.methods.mode.mode_a import ModeA
 from modekit.train.methods.mode.mode_f import ModeF
 from modekit.train.methods.mode.mode_x import ModeX
 from modekit.train.methods.probe import Probe
+from modekit.train.methods.representation.dmg import DMG, MeanMask
 from modekit.train.methods.representation.eisnet import EISNet
 from modekit.train.methods.representation.jigen import JiGen
 from modekit.train.methods.representation.pcl import PCL, FeatureEncoder
@@ -82,6 +85,8 @@ METHODS: dict[str, type[Method]] = {
     "and-mask": ANDMask,
     "sand-mask": SANDMask,
     "mldg": MLDG,
+    "maml": MAML,
+    "masf": MASF,
     "mtl": MTL,
     "arm": ARM,
     "er": ER,
@@ -90,12 +95,14 @@ METHODS: dict[str, type[Method]] = {
     "jigen": JiGen,
     "eisnet": EISNet,
     "pcl": PCL,
+    "dmg": DMG,
 }
 # The inserted modules that act at test time too, which a run names. Each takes its channels.
 INSERTED_MODULES: dict[str, Callable[[int], nn.Module]] = {
     "learned-perturbation": LearnedPerturbation,
     "cross-self-norm": CrossSelfNorm,
     "feature-encoder": FeatureEncoder,
+    "mean-mask": MeanMask,
 }
 OTHER_METHODS = Plugins[Method]("method", Method, "modekit.methods")
 OTHER_MECHANISMS = Plugins[StyleMechanism]("mechanism", StyleMechanism, "modekit.mechanisms")

@@ -30,7 +30,7 @@ class EISNetOptions(JiGenOptions):
 class EISNet(JiGen):
     paper = "Wang et al., Learning from Extrinsic and Intrinsic Supervisions, ECCV 2020"
     Options = EISNetOptions
-    space = {**JiGen.space, "triplet_weight": uniform(0.1, 1), "margin": uniform(0.2, 2)}
+    space = {**JiGen.space, "triplet_weight": uniform(0.1, 1)}
     options: EISNetOptions
     queue: Tensor
     queue_labels: Tensor
