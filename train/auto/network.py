@@ -32,6 +32,8 @@ from modekit.train.sweep.estimate import seconds_an_image
 ON_ALL_SOURCES = "all"
 _CEILING = 0.9
 _TINY_SIDE = 48
+# Such images are often symbols, which a mirror changes.
+_TINY = {"backbone": "convnet", "method": "mode-x", "lr": 2e-3, "augment.flip": False}
 _LEAST_STEPS = 50
 
 
@@ -45,7 +47,7 @@ def judge_network(
     state, dataset = search.state, judges.sources.dataset
     recipe = network_recipe(state.given)
     if tiny := _is_tiny(dataset):
-        recipe = recipe if "backbone" in recipe else merge({"backbone": "convnet"}, recipe)
+        recipe = merge(_TINY if recipe.get("backbone", "convnet") == "convnet" else {}, recipe)
     settings = with_size(resolve(recipe), device)
     name = f"{settings.method} on {settings.backbone}"
     method = build_method(settings, len(dataset.classes), len(dataset.domain_names), len(dataset))
