@@ -76,13 +76,15 @@ def _estimate(answers: Floats, calibration: Calibration, sharpening: float) -> f
 
 
 def with_referee(own: Estimate, referee: Referee, opinion: Opinion, found: Predictions) -> Estimate:
-    """The referee's estimate is its mean probability for the model's answers, or its agreement.
+    """From how often the referee agrees, and from its probability for the model's answers.
 
-    The first is too low and the second too high where the referee is unsure, so they are averaged.
+    A referee that is shaken itself disagrees too often, so its doubt gives way to the `own`.
     """
     belief = float(opinion.probabilities[np.arange(len(found)), found.predicted].mean())
+    doubt = 1 - referee.confidence
     judged = (belief + referee.agreement) / 2
-    margin = _LEAST_REFEREE_MARGIN + _MARGIN_A_DOUBT * (1 - referee.confidence)
+    judged += min(1, 2 * doubt) * (own.value - judged)
+    margin = _LEAST_REFEREE_MARGIN + _MARGIN_A_DOUBT * doubt
     margin = _with_sampling(margin, judged, len(found))
     if not referee.independent:
         margin = max(margin, (own.high - own.low) / 2)
