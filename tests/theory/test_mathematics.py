@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 from scipy.stats import wasserstein_distance
 
 from modekit.core import InputError, ModekitError
@@ -15,7 +16,7 @@ from modekit.theory import (
     transport,
     wasserstein,
 )
-from modekit.theory.diagnosis.estimators import ESTIMATORS, Calibration, Sample
+from modekit.theory.diagnosis.estimators import Calibration, cot, limited_cot, sharpened
 
 
 @pytest.fixture
@@ -127,15 +128,22 @@ def test_the_lipschitz_estimate_is_the_largest_slope():
     assert (found.secant, found.gradient, found.largest) == (3, 2, 3)
 
 
-def test_estimators_of_a_worked_case():
-    sources = np.array([[0.9, 0.1], [0.6, 0.4], [0.2, 0.8], [0.3, 0.7]])
-    calibration = Calibration(sources, np.array([0, 1, 1, 1]), np.array([0.5, 0.5]), np.eye(2))
-    target = np.array([[0.95, 0.05], [0.9, 0.1], [0.8, 0.2], [0.55, 0.45]])
+def test_cot_counts_only_as_far_as_the_confidence_has_fallen():
+    even = np.array([0.5, 0.5])
+    target = np.tile([[0.95, 0.05], [0.9, 0.1], [0.8, 0.2], [0.55, 0.45]], (100, 1))
+    assert cot(target, even) == pytest.approx(0.625)
 
-    def estimates(novel):
-        sample = Sample(target, np.full(4, novel))
-        return {name: estimator(sample, calibration) for name, estimator in ESTIMATORS.items()}
+    def estimate(usual):
+        sources = Calibration(np.array([[usual, 1 - usual]]), np.zeros(1, int), even)
+        return limited_cot(target, sources, 0)
 
-    expected = {"validation": 0.75, "confidence": 0.8, "atc": 0.75, "cot": 0.625, "cott": 0.5}
-    assert estimates(novel=False) == pytest.approx(expected | {"gated-cot": 0.8})
-    assert estimates(novel=True)["gated-cot"] == pytest.approx(0.625)
+    assert [estimate(0.75), estimate(0.85)] == pytest.approx([0.8, 0.75])
+    assert estimate(0.999) == pytest.approx(0.625 + 0.5 / np.sqrt(800 * np.pi))
+
+
+def test_sharpening_undoes_a_shrinking_of_the_logits(random):
+    logits = random.normal(0, 3, (50, 4))
+    sources = Calibration(softmax(logits, axis=1), np.zeros(50, int), np.full(4, 0.25))
+    faint = softmax(logits / 4, axis=1)
+    np.testing.assert_allclose(sharpened(faint, sources, 1), sources.probabilities)
+    np.testing.assert_allclose(sharpened(faint, sources, 0.5), softmax(logits / 2, axis=1))

@@ -21,6 +21,7 @@ from modekit.theory import diagnose
 from modekit.theory.diagnosis.changes import visible_changes
 from modekit.theory.diagnosis.labels import from_random_sample
 from modekit.train import load_run
+from modekit.train.styles.families.registry import DEFAULT_FAMILIES
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +94,17 @@ def test_another_resolution_and_mix_of_classes(model, shapes):
 
 def test_a_robust_model_on_a_strange_site_is_not_far(knowing, shapes):
     assert diagnose(knowing(0.98, 0.98), shapes / "fog").verdict == "shifted"
+
+
+def test_restyled_images_tell_a_timid_model_from_a_wrong_one(model, good_run, shapes):
+    assert model.card.restyled.keys() == set(DEFAULT_FAMILIES)
+    bare = Predictor(model.path, device="cpu")
+    bare.card = model.card.model_copy(update={"restyled": {}})
+    errors = [
+        abs(diagnose(each, shapes / "fog").estimated_accuracy - good_run.target_accuracy)
+        for each in (model, bare)
+    ]
+    assert errors[0] < errors[1]
 
 
 def test_a_better_referee_finds_confident_mistakes(knowing, shapes):

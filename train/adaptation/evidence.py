@@ -70,15 +70,16 @@ def gather(model: Model, job: Job, validation: Predictions | None) -> Evidence:
     )
 
 
-def harm(before: Evidence, after: Evidence) -> str | None:
-    """What got worse, if anything did."""
+def harm(before: Evidence, after: Evidence, teacher_weight: float = 0) -> str | None:
+    """What got worse, if anything did. Only a teacher that beats the parent may judge."""
     if before.validation and after.validation:
         loss = before.validation.accuracy - after.validation.accuracy
         if loss > _MOST_SOURCE_LOSS:
             return f"the sources' validation accuracy fell by {100 * loss:.1f} points"
     if _falls(before.right, after.right):
         return "the accuracy on the site's held-out labels fell"
-    if _falls(before.agrees, after.agrees) and not _falls(after.right, before.right):
+    overruled = teacher_weight <= 0.5 or _falls(after.right, before.right)
+    if _falls(before.agrees, after.agrees) and not overruled:
         return "it agrees less with the teacher on the site's held-out images"
     return None
 
