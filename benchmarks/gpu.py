@@ -22,8 +22,6 @@ PACS_METHODS = ("erm", "mode-f", "mode-a", "mode-x")
 
 def plan(pacs: Path | None, out: Path, seeds: int) -> Stages:
     """The short stages come first."""
-    from modekit.train import list_methods
-
     modekit, cuda = [sys.executable, "-m", "modekit.cli"], ["--device", "cuda"]
     stages: dict[str, Sequence[object]] = {
         "doctor": [*modekit, "doctor"],
@@ -43,9 +41,8 @@ def plan(pacs: Path | None, out: Path, seeds: int) -> Stages:
         "serving": [*serving, "--images", 2000],
         "soak": [*serving, "--soak", 20_000],
     }
-    known = {method.name for method in list_methods()}
     for count in range(1, seeds + 1):  # a whole table of one seed, before the next seed
-        for method in filter(known.__contains__, PACS_METHODS):
+        for method in PACS_METHODS:
             options = ["--size", 224, "--methods", method, "--seeds", count, *cuda]
             stages[f"pacs-{method}-{count}"] = [*modekit, "sweep", pacs, *options, "--out", sweep]
         stages[f"table-{count}"] = [*modekit, "table", sweep, "--format", "markdown"]

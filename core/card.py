@@ -116,7 +116,10 @@ class TeacherRecord(_Record):
 
 
 class Adaptation(_Record):
-    """`labelled` has the pixels' digest of each of the site's images whose label was learned."""
+    """`parent` and `site` are names without their folders, as a card holds no local path.
+
+    `labelled` has the pixels' digest of each of the site's images whose label was learned.
+    """
 
     parent: str
     site: str

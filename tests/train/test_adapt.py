@@ -166,7 +166,7 @@ def test_inserted_modules_are_kept_and_exported(quick, shapes, monkeypatch):
     monkeypatch.setattr("modekit.train.adaptation.result.harm", lambda *_: None)
     result = adapt(quick(method="cnsn", target="fog").run, target=shapes / "fog", settings=SHORT)
     assert len(load_run(result.run).method.classifier.inserted) == 4
-    assert Predictor(export(result.run).path).card.adapted_to == (str(shapes / "fog"),)
+    assert Predictor(export(result.run).path).card.adapted_to == ("fog",)
 
 
 def test_without_the_sources(good_run, shapes, onnx_file):

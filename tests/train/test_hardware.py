@@ -1,5 +1,6 @@
 """What goes wrong on machines with GPUs, without one."""
 
+import platform
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from modekit.train.data.batches import Batches
 from modekit.train.data.examples import Examples, Loader
 from modekit.train.engine.loop import Loop
 from modekit.train.hardware import devices, distributed
+from modekit.train.hardware.cpu import OneDnnLinear, keep_freed_memory
 from modekit.train.methods.registry import resolve
 from modekit.train.sweep import cluster
 
@@ -170,3 +172,25 @@ def test_a_command_is_quoted_for_the_systems_shell(platform, expected, monkeypat
         patch.setattr(sys, "platform", platform)
         line = command_line(["modekit", "C:\\data", "R&D", "my runs\\"])
     assert line == expected
+
+
+def test_onednn_changes_no_answer_and_no_gradient():
+    layer, inputs = torch.nn.Linear(24, 8), torch.randn(3, 24, 5).mT
+    expected = layer(inputs)
+    with OneDnnLinear():
+        assert layer(inputs).requires_grad
+        with torch.no_grad():
+            torch.testing.assert_close(layer(inputs), expected)
+            torch.testing.assert_close(layer(inputs[0, 0]), expected[0, 0])
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_freed_memory_is_kept():
+    def faults():
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        assert len(b"x" * 2**26)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    resource = pytest.importorskip("resource")
+    keep_freed_memory()
+    assert min(faults() for _ in range(4)) < 10

@@ -11,7 +11,9 @@ from modekit.core.card import Card
 from modekit.core.predictions import Predictions
 from modekit.core.scores import Floats
 from modekit.theory.diagnosis.estimators import Calibration, limited_cot, sharpened, unpack
+from modekit.theory.diagnosis.observation import Observation
 from modekit.theory.diagnosis.referee import Opinion
+from modekit.theory.diagnosis.references import Reference
 from modekit.theory.diagnosis.results import Referee
 
 _SHARPENINGS = np.linspace(0, 1, 5)
@@ -31,7 +33,32 @@ class Estimate:
     high: float
 
 
-def sharpening_for(card: Card, calibration: Calibration, signatures: Floats) -> float:
+def alone(
+    card: Card,
+    calibration: Calibration,
+    seen: Observation,
+    nearest: Reference,
+    novel: bool,
+    seed: int,
+) -> tuple[Estimate, float, float]:
+    """The site's estimate, the same for its nearest reference, and their gap's standard error.
+
+    `novel` says whether the site looks unlike every source.
+    """
+    answers = seen.predictions.probabilities
+    sharpening = _sharpening_for(card, calibration, seen.signatures)
+    value = _estimate(answers, calibration, sharpening)
+    margin = _LEAST_MARGIN + _MARGIN_A_DROP * max(0, calibration.accuracy - value)
+    margin = _with_sampling(margin + _MARGIN_IF_NOVEL * novel, value, len(answers))
+    # The site's classes may be as skewed as the answers. And without restyled images, nothing
+    # tells a timid model from a wrong one.
+    hopeful = sharpened(answers, calibration, sharpening if card.restyled else 1).max(axis=1).mean()
+    high = max(value + margin, float(hopeful) + _LEAST_MARGIN)
+    usual = _expected(nearest.probabilities, len(answers), calibration, sharpening, seed)
+    return Estimate(value, max(0, value - margin), min(1, high)), *usual
+
+
+def _sharpening_for(card: Card, calibration: Calibration, signatures: Floats) -> float:
     """The one that best estimates the accuracy on the restyled images that look like the site."""
     if not card.restyled:
         return _USUAL_SHARPENING
@@ -46,27 +73,13 @@ def sharpening_for(card: Card, calibration: Calibration, signatures: Floats) -> 
     return float(_SHARPENINGS[(weights @ np.array(errors)).argmin()])
 
 
-def expected(
+def _expected(
     reference: Floats, count: int, calibration: Calibration, sharpening: float, seed: int
 ) -> tuple[float, float]:
     """The estimate for `count` answers like the reference's, and a difference's standard error."""
     samples = np.random.default_rng(seed).choice(reference, (_RESAMPLES, count))
     draws = [_estimate(sample, calibration, sharpening) for sample in samples]
     return float(np.mean(draws)), float(np.std(draws, ddof=1) * np.sqrt(1 + count / len(reference)))
-
-
-def alone(
-    card: Card, answers: Floats, calibration: Calibration, sharpening: float, novel: bool
-) -> Estimate:
-    """`novel` says whether the site looks unlike every source."""
-    value = _estimate(answers, calibration, sharpening)
-    margin = _LEAST_MARGIN + _MARGIN_A_DROP * max(0, calibration.accuracy - value)
-    margin = _with_sampling(margin + _MARGIN_IF_NOVEL * novel, value, len(answers))
-    # The site's classes may be as skewed as the answers. And without restyled images, nothing
-    # tells a timid model from a wrong one.
-    hopeful = sharpened(answers, calibration, sharpening if card.restyled else 1).max(axis=1).mean()
-    high = max(value + margin, float(hopeful) + _LEAST_MARGIN)
-    return Estimate(value, max(0, value - margin), min(1, high))
 
 
 def _estimate(answers: Floats, calibration: Calibration, sharpening: float) -> float:

@@ -18,7 +18,8 @@ def advise(
         return [line("Find the files that cannot be read", "check", found.target)]
     advice, strong = [], referee if found.referee and found.referee.weight else None
     sure = bool(found.labels and found.labels.coverage)
-    if found.verdict != "near" and not found.adapted:
+    untried = not found.adapted or (strong and found.referee and found.referee.independent)
+    if found.verdict != "near" and untried:
         teacher = ["--teacher", _path_of(strong)] if strong else []
         given = ["--labels", labels] if labels else []
         why = "Adapt the model to the site" if run else "Adapt the RUN that this file came from"

@@ -46,22 +46,18 @@ def assess(
     distances = references.distances_to(known, seen.signatures, seed)
     nearest, distance = references.nearest_of(distances)
 
-    answers, differs = seen.predictions.probabilities, references.differs(distance)
-    sharpening = accuracy.sharpening_for(card, calibration, seen.signatures)
-    expected, noise = accuracy.expected(
-        known[nearest].probabilities, len(answers), calibration, sharpening, seed
+    differs = references.differs(distance)
+    estimate, expected, noise = accuracy.alone(
+        card, calibration, seen, known[nearest], differs or baseline is not None, seed
     )
-    novel = differs or baseline is not None
-    estimate, referee = accuracy.alone(card, answers, calibration, sharpening, novel), None
+    referee = None
     if opinions:
         referee, doubts = weigh(card, opinions[0], seen.predictions)
         notes += doubts
         estimate = accuracy.with_referee(estimate, referee, opinions[0], seen.predictions)
-        if baseline:
-            accepted = replace(estimate, value=expected)
-            expected = accuracy.with_referee(
-                accepted, referee, opinions[1], baseline.predictions
-            ).value
+    if referee and baseline:
+        accepted = replace(estimate, value=expected)
+        expected = accuracy.with_referee(accepted, referee, opinions[1], baseline.predictions).value
     if labels and labels.coverage:
         estimate = accuracy.Estimate(labels.accuracy, *labels.interval)
         noise = float(np.hypot(noise, (estimate.high - estimate.low) / 4))
@@ -77,9 +73,7 @@ def assess(
         unread=unread,
     )
     verdict, reason = judge(evidence)
-    moved = list(
-        changes.mix_change(seen.predictions.predicted, known[nearest].class_mix, card.classes)
-    )
+    moved = changes.mix_change(seen.predictions.predicted, known[nearest].class_mix, card.classes)
     if moved and not (labels and labels.coverage) and not (referee and referee.weight):
         notes.append("If the site's true mix of classes differs too, the estimate is too low.")
     clouds = {("source", name): reference.signatures for name, reference in known.items()}
@@ -116,9 +110,11 @@ def _unread(seen: Observation) -> str | None:
 
 def _visible(seen: Observation, name: str, nearest: Reference) -> list[str]:
     words = changes.visible_changes(seen.signatures, nearest.signatures)
-    joined = " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
     sizes = changes.resolution_change(typical_size(seen.paths), nearest.size)
-    return [*[f"The images are {joined} than those of {name}."] * bool(words), *sizes]
+    if not words:
+        return sizes
+    joined = " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+    return [f"The images are {joined} than those of {name}.", *sizes]
 
 
 def _check(labelled: Predictions) -> Check | None:

@@ -3,13 +3,14 @@
 Each is read from the signatures, so an ONNX file needs no image of its sources.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod, sqrt
 
 import numpy as np
 
 from modekit.core.scores import Floats, Integers, auroc
+from modekit.theory.diagnosis.estimators import moved_by_chance
 
 _LEAST_RATIO, _LARGE_RATIO = 1.25, 2.0
 _LEAST_SEPARATION = 0.2  # of the AUROC from a half
@@ -59,7 +60,9 @@ class _Look:
 def visible_changes(site: Floats, source: Floats) -> list[str]:
     """Comparatives, such as "much darker", from the two samples' signatures."""
     new, old = _Look.of(site), _Look.of(source)
-    noisier = _compared(new.grain, old.grain, "", "more")
+    # Noise flattens the spectrum and adds to it. Thin lines only flatten it.
+    rougher = _compared(new.detail * new.contrast, old.detail * old.contrast, "", "more")
+    noisier = rougher and _compared(new.grain, old.grain, "", "more")
     colour = _compared(new.colourfulness, old.colourfulness, "less colourful", "more colourful")
     tint = None if colour and "less" in colour else _tint(new.tint, old.tint)
     found = (
@@ -87,24 +90,23 @@ def _tint(new: Floats, old: Floats) -> str | None:
     return name if shift @ _TINTS[name] >= _LEAST_TINT and separation >= _LEAST_SEPARATION else None
 
 
-def resolution_change(new: tuple[int, int] | None, old: tuple[int, int] | None) -> Iterator[str]:
-    """From the typical heights and widths of the files."""
-    if new and old and not 1 / _LEAST_SCALE < (scale := sqrt(prod(new) / prod(old))) < _LEAST_SCALE:
-        yield (
-            f"The resolution is {'higher' if scale > 1 else 'lower'}: about {new[1]}x{new[0]} "
-            f"pixels, against {old[1]}x{old[0]}."
-        )
+def resolution_change(new: tuple[int, int] | None, old: tuple[int, int] | None) -> list[str]:
+    """A sentence or none, from the typical heights and widths of the files."""
+    if not (new and old) or 1 / _LEAST_SCALE < sqrt(prod(new) / prod(old)) < _LEAST_SCALE:
+        return []
+    way = "higher" if prod(new) > prod(old) else "lower"
+    return [f"The resolution is {way}: about {new[1]}x{new[0]} pixels, against {old[1]}x{old[0]}."]
 
 
-def mix_change(predicted: Integers, usual: Floats, classes: Sequence[str]) -> Iterator[str]:
+def mix_change(predicted: Integers, usual: Floats, classes: Sequence[str]) -> list[str]:
     shares = np.bincount(predicted, minlength=len(usual)) / len(predicted)
-    by_chance = np.sqrt(usual * (1 - usual) / (2 * np.pi * len(predicted))).sum()
-    if np.abs(shares - usual).sum() / 2 >= _MOVED_MIX + by_chance:
-        more, less = int((shares - usual).argmax()), int((shares - usual).argmin())
-        yield (
-            f"The mix of predicted classes differs: {classes[more]} has {shares[more]:.0%}, not "
-            f"{usual[more]:.0%}, and {classes[less]} {shares[less]:.0%}, not {usual[less]:.0%}."
-        )
+    if np.abs(shares - usual).sum() / 2 < _MOVED_MIX + moved_by_chance(usual, len(predicted)):
+        return []
+    more, less = int((shares - usual).argmax()), int((shares - usual).argmin())
+    return [
+        f"The mix of predicted classes differs: {classes[more]} has {shares[more]:.0%}, not "
+        f"{usual[more]:.0%}, and {classes[less]} {shares[less]:.0%}, not {usual[less]:.0%}."
+    ]
 
 
 def typical(signatures: Floats, count: int) -> Integers:

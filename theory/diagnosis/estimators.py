@@ -74,8 +74,13 @@ def limited_cot(probabilities: Floats, calibration: Calibration, sharpening: flo
     fall = max(0, calibration.confidence - float(probabilities.max(axis=1).mean()))
     sharp, mix = sharpened(probabilities, calibration, sharpening), calibration.class_mix
     confidence = float(sharp.max(axis=1).mean())
-    by_chance = np.sqrt(mix * (1 - mix) / (2 * np.pi * len(sharp))).sum() / 2
+    by_chance = moved_by_chance(mix, len(sharp)) / 2
     return confidence - float(np.clip(confidence - cot(sharp, mix) - by_chance, 0, fall))
+
+
+def moved_by_chance(class_mix: Floats, images: int) -> float:
+    """The expected total variation between a mix of classes and a sample of it."""
+    return float(np.sqrt(class_mix * (1 - class_mix) / (2 * np.pi * images)).sum())
 
 
 def sharpened(probabilities: Floats, calibration: Calibration, sharpening: float) -> Floats:

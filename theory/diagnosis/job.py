@@ -48,10 +48,10 @@ def assess_site(
         if opinions and weigh(card, opinions[0], seen.predictions)[0].weight:
             agrees = opinions[0].probabilities.argmax(axis=1) == seen.predictions.predicted
         labelled, notes = measure_labels(model, site, seen, given, agrees)
-    if adapted := _is_among(site.name, card.adapted_to):
+    if adapted := Path(site.name).resolve().name in card.adapted_to:
         notes.append(
             "The model was adapted to this site, so these are not the figures of an unseen domain. "
-            "It learned to be confident here, which flatters an estimate without labels."
+            "Adapting raises the confidence, which flatters an estimate without labels."
         )
     found = assess(card, seen, next(iter(accepted), None), seed, opinions, labelled)
     usual = _typical(accepted[0]) if accepted else _typical_of_source(model, found.nearest)
@@ -59,11 +59,6 @@ def assess_site(
         found, notes=found.notes + notes, adapted=adapted, typical_images=(_typical(seen), usual)
     )
     return replace(found, advice=advise(found, model, referee, labels, seed))
-
-
-def _is_among(site: str, names: tuple[str, ...]) -> bool:
-    """By the last part of a path, since a folder may move."""
-    return Path(site).resolve().name in {Path(name).name for name in names}
 
 
 def _typical(seen: Observation) -> list[str]:

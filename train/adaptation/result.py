@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from pydantic import TypeAdapter
@@ -73,7 +74,7 @@ def _record(job: Job, learned: bool) -> Adaptation:
     site = job.site
     digests = site.shard.digests[site.labelled(site.learned)].tolist() if learned else []
     labelled = tuple(f"{digest:016x}" for digest in digests)
-    return Adaptation(parent=job.parent.run.path.name, site=site.name, labelled=labelled)
+    return Adaptation(parent=job.parent.run.path.name, site=Path(site.name).name, labelled=labelled)
 
 
 def _keep_adapted(job: Job, adapted: Adapted, after: Evidence) -> None:
