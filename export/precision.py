@@ -40,7 +40,7 @@ def to_int8(graph: onnx.ModelProto, calibration: Iterable[Pixels]) -> onnx.Model
     else:
         calibration = list(islice(_Calibration(calibration).batches, _TRANSFORMER_BATCHES))
         graph = tidy(smoothed(graph, calibration))
-        in_float32 = _patch_embeddings(graph)
+        in_float32 = _patch_embeddings(graph) + _attention_products(graph)
         options = {"OpTypesToExcludeOutputQuantization": ["MatMul"]}
     with tempfile.TemporaryDirectory() as folder, quiet():
         source, result = Path(folder) / "float.onnx", Path(folder) / "int8.onnx"
@@ -57,7 +57,7 @@ def to_int8(graph: onnx.ModelProto, calibration: Iterable[Pixels]) -> onnx.Model
             per_channel=True,
             reduce_range=True,  # without VNNI, full-range products overflow
             calibration_providers=["CPUExecutionProvider"],
-            extra_options={"CalibMovingAverage": True, "MatMulConstBOnly": True, **options},
+            extra_options={"CalibMovingAverage": True, **options},
         )
         return tidy(onnx.load(result))
 
@@ -67,3 +67,10 @@ def _patch_embeddings(graph: onnx.ModelProto) -> list[str]:
     sides = {each.name: each.dims[-1] for each in graph.graph.initializer if each.dims}
     convolutions = (node for node in graph.graph.node if node.op_type == "Conv")
     return [node.name for node in convolutions if sides.get(node.input[1], 0) >= _LEAST_PATCH]
+
+
+def _attention_products(graph: onnx.ModelProto) -> list[str]:
+    """Over hundreds of patches, most weights of attention are below one level in eight bits."""
+    constants = {each.name for each in graph.graph.initializer}
+    products = (node for node in graph.graph.node if node.op_type == "MatMul")
+    return [node.name for node in products if node.input[1] not in constants]

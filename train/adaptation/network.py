@@ -6,6 +6,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from modekit.core.console import log
@@ -22,7 +23,7 @@ from modekit.train.engine.validation import Validation, fit_temperature
 from modekit.train.fit.restyled import with_restyled
 from modekit.train.hardware import seeds
 from modekit.train.hardware.devices import tuned_convolutions, uses_bfloat16
-from modekit.train.models.classifier import Parent
+from modekit.train.models.classifier import Classifier, Parent
 from modekit.train.runs.curves import save_curves
 from modekit.train.runs.load import TrainedModel
 
@@ -60,6 +61,7 @@ def adapt_network(job: Job) -> Adapted:
     with tuned_convolutions():
         progress = loop.train()
     use_bfloat16(method.eval(), False)
+    _blend_with_parent(method.classifier, job)
     if sources:
         temperature = fit_temperature(validation.logits(method.classifier), validation.labels)
         card = card.model_copy(update={"temperature": temperature})
@@ -73,6 +75,16 @@ def adapt_network(job: Job) -> Adapted:
         steps=progress.step,
         resumed_from_step=loop.first_step,
     )
+
+
+@torch.no_grad()
+def _blend_with_parent(classifier: Classifier, job: Job) -> None:
+    """Without a teacher the answers can drift unseen, so the weights go only part of the way."""
+    share = job.options.parent_weight * (1 - (job.teaching.weight if job.teaching else 0))
+    parent = job.parent.method.classifier.state_dict()
+    for name, tensor in classifier.state_dict().items():
+        if tensor.is_floating_point():
+            tensor.lerp_(parent[name], share)
 
 
 def _build(job: Job) -> Adaptation:

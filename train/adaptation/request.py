@@ -26,6 +26,7 @@ class AdaptOptions(Options):
     most_images: int = Field(default=2000, ge=50, description="of the site, that it learns from")
     threshold: Fraction = Field(default=0.8, description="the confidence of an answer to learn")
     site_weight: Weight = Field(default=1, description="of the site's loss, beside the sources'")
+    parent_weight: Fraction = Field(default=0.5, description="in the weights, without a teacher")
     site_styles: bool = Field(default=True, description="the site's images are MODE's providers")
 
 
