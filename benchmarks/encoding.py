@@ -7,8 +7,8 @@ python benchmarks/encoding.py memory (Linux)
 import argparse
 import sys
 import tempfile
-import time
 from pathlib import Path
+from time import process_time
 
 import numpy as np
 import torch
@@ -44,22 +44,27 @@ def encoder(backbone: str, cache: Path, **given: object):
 def rate(folder: Path, backbone: str, rounds: int, scratch: Path) -> None:
     """Processor time, so that decoding counts in full although a thread of its own does it."""
     classifier, frame, encode = encoder(backbone, scratch)
-    dataset, ours, bare = index_dataset(folder), [], []
+    dataset, seconds = index_dataset(folder), []
     rows = np.random.default_rng(0).permutation(len(dataset))[: rounds * _IMAGES_A_ROUND]
+
+    @torch.inference_mode()
+    def bare(images: torch.Tensor) -> None:
+        for batch in images.split(_BATCH):
+            classifier.features(batch)
+
     for part in np.array_split(rows, rounds):
         paths = [dataset.path(row) for row in part]
-        ready = to_float(torch.from_numpy(decode(paths, frame).images))
-        start = time.process_time()
-        with torch.inference_mode(), OneDnnLinear():
-            for batch in ready.split(_BATCH):
-                classifier.features(batch)
-        middle = time.process_time()
+        ready, times = to_float(torch.from_numpy(decode(paths, frame).images)), [process_time()]
+        bare(ready)
+        times.append(process_time())
+        with OneDnnLinear():
+            bare(ready)
+        times.append(process_time())
         encode(paths)
-        bare.append(middle - start)
-        ours.append(time.process_time() - middle)
-    print(f"{backbone}, bare: {len(rows) / sum(bare):.1f} images a core-second")
-    print(f"From files to the cache: {sum(bare) / sum(ours):.0%} of that")
-    print("By round:", *(f"{share:.0%}" for share in np.divide(bare, ours)))
+        seconds.append(np.diff([*times, process_time()]))
+    plain, onednn, ours = np.sum(seconds, axis=0)
+    print(f"{backbone}, from files to the cache: {len(rows) / ours:.1f} images a core-second")
+    print(f"Of the bare backbone's rate: {plain / ours:.0%}, and {onednn / ours:.0%} in oneDNN")
 
 
 def memory(scratch: Path) -> None:
