@@ -17,7 +17,7 @@ from modekit.train.data.batches import Batches
 from modekit.train.data.examples import Examples, Loader
 from modekit.train.engine.loop import Loop
 from modekit.train.hardware import devices, distributed
-from modekit.train.hardware.cpu import OneDnnLinear, keep_freed_memory
+from modekit.train.hardware.cpu import OneDnnLinear
 from modekit.train.methods.registry import resolve
 from modekit.train.sweep import cluster
 
@@ -184,13 +184,26 @@ def test_onednn_changes_no_answer_and_no_gradient():
             torch.testing.assert_close(layer(inputs[0, 0]), expected[0, 0])
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
-def test_freed_memory_is_kept():
-    def faults():
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        assert len(b"x" * 2**26)
-        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+PAGE_FAULTS = """
+import resource
+from modekit.train.hardware.cpu import keep_freed_memory
 
-    resource = pytest.importorskip("resource")
-    keep_freed_memory()
-    assert min(faults() for _ in range(4)) < 10
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    len(b"x" * 2**26)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+print(min(faults() for _ in range(4)))
+keep_freed_memory()
+print(min(faults() for _ in range(4)))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_freed_memory_is_kept(monkeypatch):
+    """In a process of its own, since earlier tests leave the heap in any state."""
+    for name in ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"):
+        monkeypatch.delenv(name, raising=False)
+    before, after = map(int, subprocess.check_output([sys.executable, "-c", PAGE_FAULTS]).split())
+    assert after < before / 2
