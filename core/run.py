@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from random import Random
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 from modekit.core.card import Card
 from modekit.core.console import log
@@ -116,22 +116,28 @@ def _newest() -> Run:
     raise InputError(f"No finished run under {RUNS}/. Name one, or make one with 'modekit train'.")
 
 
+def run_of(model: object) -> Run | None:
+    """The folder of a loaded run. An ONNX file has none."""
+    run = getattr(model, "run", None)
+    return run if isinstance(run, Run) else None
+
+
 def source_digests(model: object) -> set[int]:
     """Of the images that a loaded run was trained or validated on. An ONNX file cannot tell."""
-    return {int(text, 16) for text in _split_of(model).get("digests", ())}
+    return {int(text, 16) for text in _split_of(run_of(model)).get("digests", ())}
 
 
 def source_paths(model: object, source: str, count: int) -> list[str]:
     """A sample of a loaded run's images of one source. They may be gone."""
-    if not (split := _split_of(model)):
+    run = run_of(model)
+    if run is None or not (split := _split_of(run)):
         return []
-    data = Path(cast(Any, model).run.manifest()["data"])
+    data = Path(run.manifest()["data"])
     pairs = zip(split["files"], split["domains"], strict=True)
     files = [file for file, domain in pairs if split["domain_names"][domain] == source]
     root = data.parent if data.is_file() else data
     return [image_path(root, file) for file in Random(0).sample(files, min(count, len(files)))]
 
 
-def _split_of(model: object) -> dict[str, list[Any]]:
-    run = getattr(model, "run", None)
-    return run.read(Run.SPLIT) if isinstance(run, Run) and (run / Run.SPLIT).is_file() else {}
+def _split_of(run: Run | None) -> dict[str, list[Any]]:
+    return run.read(Run.SPLIT) if run and (run / Run.SPLIT).is_file() else {}

@@ -3,7 +3,7 @@
 from modekit.core.console import command_line
 from modekit.core.files import StrPath
 from modekit.core.model import Model
-from modekit.core.run import Run
+from modekit.core.run import Run, run_of
 from modekit.theory.diagnosis.results import Assessment
 
 
@@ -13,7 +13,7 @@ def advise(
     def line(why: str, *words: object) -> str:
         return f"{why}: {command_line(['modekit', *words])}"
 
-    run, own, site = _run_of(model), _path_of(model), ["--target", found.target]
+    run, own, site = run_of(model), _path_of(model), ["--target", found.target]
     if not found.complete:
         return [line("Find the files that cannot be read", "check", found.target)]
     advice, strong = [], referee if found.referee and found.referee.weight else None
@@ -42,10 +42,5 @@ def _auto(run: Run, model: Model) -> list[object]:
     return ["train", manifest["data"], "--auto", *sources]
 
 
-def _run_of(model: Model) -> Run | None:
-    run = getattr(model, "run", None)
-    return run if isinstance(run, Run) else None
-
-
 def _path_of(model: Model) -> object:
-    return run.path if (run := _run_of(model)) else getattr(model, "path", "MODEL")
+    return run.path if (run := run_of(model)) else getattr(model, "path", "MODEL")

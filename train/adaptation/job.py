@@ -26,6 +26,10 @@ class Job:
     site: SiteImages
     teaching: Teaching | None
 
+    @property
+    def teacher_weight(self) -> float:
+        return self.teaching.weight if self.teaching else 0
+
 
 @dataclass(frozen=True)
 class Adapted:

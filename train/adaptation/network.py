@@ -80,7 +80,7 @@ def adapt_network(job: Job) -> Adapted:
 @torch.no_grad()
 def _blend_with_parent(classifier: Classifier, job: Job) -> None:
     """Without a teacher the answers can drift unseen, so the weights go only part of the way."""
-    share = job.options.parent_weight * (1 - (job.teaching.weight if job.teaching else 0))
+    share = job.options.parent_weight * (1 - job.teacher_weight)
     parent = job.parent.method.classifier.state_dict()
     for name, tensor in classifier.state_dict().items():
         if tensor.is_floating_point():
@@ -93,8 +93,7 @@ def _build(job: Job) -> Adaptation:
     counts = len(card.classes), len(card.sources)
     seeds.reseed(job.settings.seed, seeds.BUILD)
     setup = Setup(job.settings, card.size, *counts, fresh=True, parent=parent)
-    weight = job.teaching.weight if job.teaching else 0
-    method = Adaptation(setup, job.options, weight, job.sources is not None)
+    method = Adaptation(setup, job.options, job.teacher_weight, job.sources is not None)
     for point, module in zip(network.inserted_at, network.inserted, strict=True):
         method.classifier.insert(point, deepcopy(module).train())
     return method

@@ -46,7 +46,7 @@ def stored_result(run: Run) -> AdaptResult:
 
 def finish(job: Job, adapted: Adapted, before: Evidence, after: Evidence) -> AdaptResult:
     notes = unchecked(after.scores())
-    if worse := harm(before, after, job.teaching.weight if job.teaching else 0):
+    if worse := harm(before, after, job.teacher_weight):
         log.warning("Adapting did harm: %s. The run keeps the parent's weights", worse)
         notes.insert(0, f"Kept the parent, as {worse}.")
         _keep_parent(job)
