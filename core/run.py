@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from random import Random
+from types import NoneType
 from typing import Any, ClassVar
 
 from modekit.core.card import Card
@@ -13,6 +14,8 @@ from modekit.core.data.parquet import image_path
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath, read_text
 from modekit.core.formats import RUN_FORMAT, check_format
+
+_Kind = type | tuple[type, ...]
 
 RUNS = Path("runs")
 _SPLIT_LISTS = ("classes", "domain_names", "files", "labels", "domains", "digests", "validation")
@@ -36,11 +39,12 @@ class Run:
     BOARD = "tensorboard"
     RESULT = "result.json"
 
-    _FIELDS: ClassVar[dict[str, dict[str, type]]] = {
+    _FIELDS: ClassVar[dict[str, dict[str, _Kind]]] = {
         MANIFEST: {"format": int},
         SPLIT: dict.fromkeys(_SPLIT_LISTS, list),
         CHECKPOINTS: {"checkpoints": list, "seconds": Real, "hardware": str},
-        RESULT: dict.fromkeys(_RESULT_FIGURES, Real),
+        # An adaptation without the sources has a null validation accuracy.
+        RESULT: {"validation_accuracy": (Real, NoneType), **dict.fromkeys(_RESULT_FIGURES, Real)},
     }
 
     def __truediv__(self, name: str) -> Path:
@@ -62,9 +66,11 @@ class Run:
         self._require(name, document, self._FIELDS.get(name, {}))
         return document
 
-    def _require(self, name: str, document: object, fields: dict[str, type]) -> None:
+    def _require(self, name: str, document: object, fields: dict[str, _Kind]) -> None:
         found = document if isinstance(document, dict) else {}
-        if lacking := [key for key, kind in fields.items() if not isinstance(found.get(key), kind)]:
+        if lacking := [
+            key for key, kind in fields.items() if not isinstance(found.get(key, ...), kind)
+        ]:
             raise InputError(
                 f"{self / name} is damaged, or modekit did not write it: it lacks "
                 f"{listing(lacking)}. Restore it, or train again."

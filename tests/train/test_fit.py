@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from modekit.core import InputError, ModekitError, evaluate
-from modekit.train import explore, load_run
+from modekit.train import explore, load_run, train
 from modekit.train.engine.validation import Validation
 from modekit.train.methods.erm import ERM
 
@@ -188,3 +188,11 @@ def test_training_on_cuda(method, quick, shapes):
         shapes, method=method, device="cuda", size=32, steps=400, batch_size=32, settings=more
     )
     assert result.validation_accuracy > 0.8
+
+
+def test_a_result_without_its_validation_accuracy_is_damaged(mode_run, shapes):
+    result = read(mode_run, "result.json")
+    del result["validation_accuracy"]
+    Path(shutil.copytree(mode_run.run, "run"), "result.json").write_text(json.dumps(result))
+    with pytest.raises(InputError, match="lacks validation_accuracy"):
+        train(shapes, out="run", resume=True)
