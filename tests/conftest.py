@@ -188,11 +188,12 @@ def build():
         built = find_method(method)(Setup(chosen, (size, size), 4, domains, False, rows=images))
         numbers = torch.arange(images)
         pixels = torch.rand(images, 3, size, size) * torch.rand(images, 3, 1, 1)
-        return (
-            built,
-            updater_for(built, chosen),
-            Batch(pixels, numbers % 4, numbers % domains, rows=numbers),
-        )
+
+        def draw(rows):
+            chosen = pixels.to(rows.device, non_blocking=True)[rows]
+            return Batch(chosen, rows % 4, rows % domains, rows=rows, draw=draw)
+
+        return built, updater_for(built, chosen), draw(numbers)
 
     return make
 

@@ -36,6 +36,7 @@ EXTRA = {
     "cirl": [{"mask_from": 0, "kept": 0.01}],
     "epi-fcr": [{"episodes_from": 0}],
     "dann": [{"gradient_penalty": 1}],
+    **{name: [{"first_phase": 0}] for name in ("matchdg", "metareg", "l2a-ot")},
 }
 ALWAYS = {name: {"chance": 1} for name in ("mixstyle", "dsu", "padain", "cnsn")}
 ALWAYS |= {"cirl": {"kept": 0.01}}

@@ -25,7 +25,7 @@ EXTRA |= {"groupdro": {"weight_step": 1}, "irm": {"penalty_from": 2, "penalty_we
 EXTRA |= {"vrex": {"penalty_from": 0}, "coral": {"penalty_weight": 1000}, "dsu": {"swad": True}}
 EXTRA |= {"fishr": {"penalty_from": 2, "penalty_weight": 1}, "epi-fcr": {"episodes_from": 1}}
 EXTRA |= {"arm": {"context_width": 4}, "er": {"head_dropout": 0}, "mldg": {"lr": 0.03}}
-EXTRA |= {"masf": {"lr": 0.03}}
+EXTRA |= {"masf": {"lr": 0.03}, "l2a-ot": {"width": 4, "lr": 0.03}, "cicf": {"samples": 6}}
 # The others draw at random for each image, or take statistics of a process's own images.
 AS_ONE = ["erm", "groupdro", "irm", "vrex", "coral", "dann", "rsc", "crossgrad", "ddaig"]
 AS_ONE += ["mmd", "cdann", "fishr", "mtl", "er", "epi-fcr"]

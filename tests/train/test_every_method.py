@@ -25,6 +25,8 @@ EXTRA = {
     "fishr": {"penalty_from": 2},
     "epi-fcr": {"episodes_from": 2},
     "arm": {"context_width": 4},
+    "l2a-ot": {"width": 4},
+    "cicf": {"samples": 6},
 }
 
 

@@ -21,7 +21,8 @@ STEPS = 3
 
 def prepared(build, case):
     settings = DESCENT | {"lr": 0.002} | case["settings"]
-    method, update, _ = build(case["method"], size=16, **settings)
+    size = case.get("size", 16)  # more, where the reference cannot take maps of one pixel
+    method, update, _ = build(case["method"], size=size, **settings)
     with torch.no_grad():
         for name, weight in method.named_parameters():
             random = np.random.default_rng(list(name.encode()))
@@ -33,10 +34,17 @@ def prepared(build, case):
             method.latent_domains.copy_(torch.arange(12) // 5)
             method.cluster_weights.copy_(torch.tensor([0.2, 0.2, 0.5]))
     random = np.random.default_rng(0)
-    images = random.random((12, 3, 16, 16)) * random.random((12, 3, 1, 1))
+    images = random.random((12, 3, size, size)) * random.random((12, 3, 1, 1))
     labels = torch.tensor([0, 1, 2, 3, 0, 0, 1, 2, 3, 1, 2, 0])
     rows = torch.arange(12)
-    return method, update, Batch(torch.tensor(images).float(), labels, rows // 4, rows=rows)
+    if hasattr(method, "matches"):
+        method.matches[:4] = torch.tensor([[0, 4, 11], [1, 6, 9], [2, 7, 10], [3, 3, 8]])
+
+    def draw(own):
+        pixels = torch.tensor(images).float()[own]
+        return Batch(pixels, labels[own], own // 4, rows=own, draw=draw)
+
+    return method, update, draw(rows)
 
 
 def flat(*modules):
@@ -49,8 +57,8 @@ def summary(change):
     return [change.norm().item(), *(directions @ change.numpy()).tolist()]
 
 
-def our_change(method, update, batch):
-    parts = method.classifier.backbone, method.classifier.head
+def our_change(method, update, batch, network="classifier"):
+    parts = getattr(method, network).backbone, getattr(method, network).head
     before = flat(*parts)
     for step in range(STEPS):
         torch.manual_seed(step)
@@ -61,7 +69,7 @@ def our_change(method, update, batch):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["method"])
 def test_the_update_is_the_references(case, build):
     expected = case["summary"]
-    found = summary(our_change(*prepared(build, case)))
+    found = summary(our_change(*prepared(build, case), case.get("network", "classifier")))
     np.testing.assert_allclose(found, expected, atol=2e-3 * expected[0], rtol=0)
 
 

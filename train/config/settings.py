@@ -103,6 +103,7 @@ class ModelSettings(Options):
     dropout: float = Field(default=0, ge=0, lt=1)
     freeze_batch_norm: bool = False
     freeze_backbone: bool = False
+    freeze_stages: int = Field(default=0, ge=0, le=4)
     quick_gelu: bool = True
     blueprint: str | None = None
 

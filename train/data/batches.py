@@ -41,6 +41,8 @@ class Batches:
         self.size = size // distributed.world_size()
         self.sampler = Sampler(labels, domains, settings.data.balance, size, settings.seed)
         self.steps_per_epoch = math.ceil(len(examples) / size)
+        self._position_of_row = np.full(examples.rows.max() + 1, len(examples))
+        self._position_of_row[examples.rows] = np.arange(len(examples))
 
     def __getitem__(self, step: int) -> Batch:
         part, parts = distributed.rank(), distributed.world_size()
@@ -50,7 +52,11 @@ class Batches:
         )
         if batch.images.ndim == 4:  # features cannot be cropped or tinted
             batch = replace(batch, images=augment(batch.images, self._augment, part, parts))
-        return replace(batch, step=step, epoch=step // self.steps_per_epoch)
+        return replace(batch, step=step, epoch=step // self.steps_per_epoch, draw=self._draw)
+
+    def _draw(self, rows: Tensor) -> Batch:
+        batch = self._loader.batch(self._position_of_row[rows.cpu().numpy()])
+        return replace(batch, images=augment(batch.images, self._augment))
 
     def _positions(self, step: int) -> Integers:
         return np.split(self.sampler.rows(step), distributed.world_size())[distributed.rank()]

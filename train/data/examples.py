@@ -1,6 +1,6 @@
 """What training reads: arrays with an entry for each image, looked up by row."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from modekit.core.errors import InputError
 from modekit.core.scores import UNLABELLED, Integers
 from modekit.train.data.augment import to_float
 from modekit.train.hardware.devices import free_memory, upload
@@ -42,6 +43,10 @@ class Examples:
         return len(self.rows)
 
 
+def _no_training_images(rows: Tensor) -> "Batch":
+    raise InputError("Only the batch of a training step can draw other images.")
+
+
 @dataclass(frozen=True)
 class Batch:
     """What a method learns from in one step. The tensors are on the run's device.
@@ -54,6 +59,7 @@ class Batch:
         epoch: The epochs before this one.
         rows: Each image's row in the data set, which is the same in every epoch.
         cached: By name, whatever else was computed for these rows beforehand.
+        draw: Gives other training images by their rows, augmented too. A GPU waits for it.
     """
 
     images: Tensor
@@ -63,6 +69,7 @@ class Batch:
     epoch: int = 0
     rows: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
     cached: Mapping[str, Tensor] = field(default_factory=dict)
+    draw: Callable[[Tensor], "Batch"] = _no_training_images
 
     @property
     def labelled(self) -> Tensor:

@@ -100,8 +100,8 @@ def build_from_parent(
 
 
 def _inherit_inserted(method: Method, parent: Parent) -> None:
-    modules = parent.classifier.inserted.state_dict()
-    if modules.keys() == method.classifier.inserted.state_dict().keys():
+    modules, own = (each.classifier.inserted.state_dict() for each in (parent, method))
+    if modules.keys() == own.keys() and all(modules[key].shape == own[key].shape for key in own):
         method.classifier.inserted.load_state_dict(modules)
     elif modules:
         log.warning("The modules that the parent's method had inserted are not taken over")

@@ -17,6 +17,7 @@ from modekit.train.methods.alignment.coral import CORAL
 from modekit.train.methods.alignment.dann import DANN
 from modekit.train.methods.alignment.er import ER
 from modekit.train.methods.alignment.mmd import MMD
+from modekit.train.methods.alignment.mmd_aae import MMDAAE, CodeLayer
 from modekit.train.methods.alignment.mmld import MMLD
 from modekit.train.methods.augmentation.ccfp import CCFP, LearnedPerturbation
 from modekit.train.methods.augmentation.cirl import CIRL
@@ -25,15 +26,18 @@ from modekit.train.methods.augmentation.crossgrad import CrossGrad
 from modekit.train.methods.augmentation.ddaig import DDAIG
 from modekit.train.methods.augmentation.dsu import DSU
 from modekit.train.methods.augmentation.fact import FACT
+from modekit.train.methods.augmentation.l2a_ot import L2AOT
 from modekit.train.methods.augmentation.mixstyle import MixStyle
 from modekit.train.methods.augmentation.mixup import Mixup
 from modekit.train.methods.augmentation.padain import PAdaIN
 from modekit.train.methods.augmentation.sagnet import SagNet
 from modekit.train.methods.erm import ERM
 from modekit.train.methods.meta.arm import ARM
+from modekit.train.methods.meta.cicf import CICF
 from modekit.train.methods.meta.epi_fcr import EpiFCR
 from modekit.train.methods.meta.maml import MAML
 from modekit.train.methods.meta.masf import MASF
+from modekit.train.methods.meta.metareg import MetaReg
 from modekit.train.methods.meta.mldg import MLDG
 from modekit.train.methods.meta.mtl import MTL
 from modekit.train.methods.mode.mode_a import ModeA
@@ -41,8 +45,10 @@ from modekit.train.methods.mode.mode_f import ModeF
 from modekit.train.methods.mode.mode_x import ModeX
 from modekit.train.methods.probe import Probe
 from modekit.train.methods.representation.dmg import DMG, MeanMask
+from modekit.train.methods.representation.dson import DSON
 from modekit.train.methods.representation.eisnet import EISNet
 from modekit.train.methods.representation.jigen import JiGen
+from modekit.train.methods.representation.matchdg import MatchDG
 from modekit.train.methods.representation.pcl import PCL, FeatureEncoder
 from modekit.train.methods.robust.and_mask import ANDMask
 from modekit.train.methods.robust.fishr import Fishr
@@ -96,6 +102,12 @@ METHODS: dict[str, type[Method]] = {
     "eisnet": EISNet,
     "pcl": PCL,
     "dmg": DMG,
+    "matchdg": MatchDG,
+    "mmd-aae": MMDAAE,
+    "l2a-ot": L2AOT,
+    "metareg": MetaReg,
+    "dson": DSON,
+    "cicf": CICF,
 }
 # The inserted modules that act at test time too, which a run names. Each takes its channels.
 INSERTED_MODULES: dict[str, Callable[[int], nn.Module]] = {
@@ -103,6 +115,7 @@ INSERTED_MODULES: dict[str, Callable[[int], nn.Module]] = {
     "cross-self-norm": CrossSelfNorm,
     "feature-encoder": FeatureEncoder,
     "mean-mask": MeanMask,
+    "code-layer": CodeLayer,
 }
 OTHER_METHODS = Plugins[Method]("method", Method, "modekit.methods")
 OTHER_MECHANISMS = Plugins[StyleMechanism]("mechanism", StyleMechanism, "modekit.mechanisms")

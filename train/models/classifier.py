@@ -13,7 +13,7 @@ from modekit.core.data.dataset import name_key
 from modekit.core.errors import InputError, listing
 from modekit.train.config.settings import ModelSettings
 from modekit.train.models.backbones import Backbone, build_backbone
-from modekit.train.models.insertion import InsertionPoint, maps_at, probe
+from modekit.train.models.insertion import InsertionPoint, maps_at, modules_up_to, probe
 
 
 class Classifier(nn.Module):
@@ -32,11 +32,12 @@ class Classifier(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.tensor(backbone.mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(backbone.std).view(3, 1, 1))
-        self.backbone = backbone.network.eval().requires_grad_(not settings.freeze_backbone)
+        self.backbone = backbone.network.eval().requires_grad_()
+        blank = torch.zeros(1, 3, *size)
         with torch.no_grad():
-            features, self.insertion_points = probe(
-                self.backbone, backbone.points, torch.zeros(1, 3, *size)
-            )
+            features, self.insertion_points = probe(self.backbone, backbone.points, blank)
+            self._frozen: list[nn.Module] = []
+            self.freeze(self._frozen_modules(settings, blank))
         self.inserted = nn.ModuleList()
         self.inserted_at: list[InsertionPoint] = []
         self.dropout = nn.Dropout(settings.dropout)
@@ -82,18 +83,32 @@ class Classifier(nn.Module):
         self.inserted_at.append(point)
         point.attach(self.backbone, module)
 
+    def freeze(self, modules: Iterable[nn.Module]) -> None:
+        """From now on these parts of the backbone keep their weights and their statistics."""
+        self._frozen += [module.requires_grad_(False).eval() for module in modules]
+
     def maps(self, images: Tensor, points: list[InsertionPoint]) -> list[Tensor]:
         """The feature maps at some insertion points, after any module inserted there."""
         return maps_at(self.backbone, points, lambda: self.features(images))
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        if self._settings.freeze_backbone:
-            self.backbone.eval()
-        elif self._settings.freeze_batch_norm:
-            for norm in batch_norms(self.backbone):
-                norm.eval()
+        norms = batch_norms(self.backbone) if self._settings.freeze_batch_norm else ()
+        for module in [*self._frozen, *norms]:
+            module.eval()
         return self
+
+    def _frozen_modules(self, settings: ModelSettings, images: Tensor) -> list[nn.Module]:
+        if settings.freeze_backbone:
+            return [self.backbone]
+        if not settings.freeze_stages:
+            return []
+        if (last := self.insertion_points.get(f"stage{settings.freeze_stages}")) is None:
+            raise InputError(
+                f"The backbone has no convolutional stage {settings.freeze_stages} to freeze. "
+                "Give a lower model.freeze_stages, or 0."
+            )
+        return modules_up_to(self.backbone, last, images)
 
     @torch.no_grad()
     def inherit(self, parent: "Parent", head: bool) -> None:

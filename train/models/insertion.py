@@ -56,6 +56,16 @@ def maps_at(
     return maps
 
 
+def modules_up_to(backbone: nn.Module, point: InsertionPoint, images: Tensor) -> list[nn.Module]:
+    """Those that have done their work when the images reach the point."""
+    done: list[nn.Module] = []
+    with ExitStack() as hooks:
+        for module in backbone.modules():
+            hooks.enter_context(module.register_forward_hook(lambda ran, *_: done.append(ran)))
+        maps_at(backbone, [point], lambda: backbone(images))
+    return done
+
+
 def probe(
     backbone: nn.Module, paths: Mapping[str, str], images: Tensor
 ) -> tuple[Tensor, dict[str, InsertionPoint]]:

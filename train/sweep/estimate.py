@@ -70,8 +70,10 @@ def seconds_an_image(
     )
     assert settings.size
     images = torch.rand(size, 3, *settings.size, device=device)
-    rows = torch.arange(size, device=device)
-    labels, domains = rows % classes, rows % method.domains
+
+    def draw(rows: torch.Tensor) -> Batch:
+        labels, domains = rows % classes, rows % method.domains
+        return Batch(images[rows % size], labels, domains, rows=rows, draw=draw)
 
     def timed(job: Callable[[int], torch.Tensor]) -> float:
         """Reading a result waits for the device. The first call warms up."""
@@ -81,7 +83,7 @@ def seconds_an_image(
             job(step).sum().item()
         return (time.perf_counter() - start) / 2 / size
 
-    batch = Batch(images, labels, domains, rows=rows)
+    batch = draw(torch.arange(size, device=device))
     training = timed(lambda step: method.step(replace(batch, step=step), update)["loss"])
     with torch.no_grad():
         return training, timed(lambda _: method.eval().classifier(images))
