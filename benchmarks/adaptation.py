@@ -20,9 +20,10 @@ from common import hardware, unlabelled_copy
 from modekit.core.data.index import index_dataset
 from modekit.core.predictions import predict_rows
 from modekit.train import adapt, load_run
-from modekit.train.adaptation.head import cached_model
+from modekit.train.data.cache import cache_folder
 from modekit.train.hardware.cpu import keep_freed_memory
 from modekit.train.runs.images import RunImages
+from modekit.train.teacher import cached_model
 
 RECORDS = Path(__file__).resolve().parents[1] / "results" / "adapt.jsonl"
 LEARNED, SCORED = 1000, 1500
@@ -47,7 +48,7 @@ def measure(given: argparse.Namespace, out: Path) -> dict[str, object]:
     seconds = time.perf_counter() - start
     models = [parent, load_run(result.run)]
     if parent.card.method == "probe":
-        models = list(map(cached_model, models))
+        models = [cached_model(model, cache_folder(model.settings.data.cache)) for model in models]
     before, after = (predict_rows(m, dataset, others[:SCORED], "Scoring") for m in models)
     return {
         "parent": f"{parent.card.method} on {parent.card.backbone}",

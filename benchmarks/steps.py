@@ -29,14 +29,15 @@ from modekit.train.hardware.devices import choose_device, uses_bfloat16
 from modekit.train.methods.registry import build_method, resolve
 
 COMMON = {"batch_size": 16, "model.pretrained": False, "data.cache": "off"}
+_AS_PRETRAINED: dict[str, object] = {"chain": 1, "consistency": 0}
 STEPS: dict[str, dict[str, object]] = {
     "erm": {"method": "erm"},
-    "mode-f, random": {"search": "random"},
-    "mode-f, fast, share=0.3": {"share": 0.3},
-    "mode-f, fast": {},
+    "mode-f, random": {"method": "mode-f", "search": "random"},
+    "mode-f, fast": {"method": "mode-f"},
     "mode-a, fast": {"method": "mode-a"},
-    "mode-x": {"method": "mode-x"},
-    "mode-f, exact, 8 providers": {"search": "exact", "providers": 8},
+    "mode-x, share=0.5": {"method": "mode-x", "share": 0.5} | _AS_PRETRAINED,
+    "mode-x": {"method": "mode-x"} | _AS_PRETRAINED,
+    "mode-f, exact, 8 providers": {"method": "mode-f", "search": "exact", "providers": 8},
 }
 BARE = "plain erm"
 

@@ -1,72 +1,111 @@
-"""`modekit demo`: the whole chain on drawn images."""
+"""`modekit demo`: the whole way on drawn images, from a model that fails to one that is adapted."""
 
+import csv
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from modekit.cli.bound import show_diagnosis
 from modekit.cli.show import Json, percent, print_json, say, table
+from modekit.cli.site import show_site
 
-_TARGET = "fog"
+if TYPE_CHECKING:
+    from modekit.train import TrainResult
+
+_SITE, _LABELS = "ink", 100
+_METHODS = {"erm": "ERM, plain training", "mode-f": "MODE-F, the paper's", "mode-x": "MODE-X, ours"}
 
 
 def demo(
     out: Annotated[Path | None, Option(metavar="DIR", help="[default: modekit-demo]")] = None,
     steps: Annotated[int, Option(min=1, help="Training steps for each method.")] = 200,
+    seed: Annotated[int, Option(min=0, help="Decides the images and the training.")] = 0,
     json: Json = False,
 ) -> None:
-    """Train, export, predict and diagnose, on shapes drawn here."""
-    from modekit.core.console import command_line, log
-    from modekit.core.data.shapes import draw_shapes
+    """Train, diagnose a new site, adapt to it and export, on shapes drawn here."""
+    from modekit.core import evaluate, label
+    from modekit.core.console import only_warnings
+    from modekit.core.data.shapes import LIGHT_ON_DARK, draw_shapes
     from modekit.core.files import require_empty
     from modekit.export import export
-    from modekit.infer import predict
+    from modekit.infer import Predictor, predict
+    from modekit.theory import diagnose, write_report
     from modekit.theory.from_run import bound
-    from modekit.train import train
+    from modekit.train import adapt, load_run
 
     names = (Path("modekit-demo" + (f"-{n}" if n > 1 else "")) for n in count(1))
     out = out or next(name for name in names if not name.exists())
     require_empty(out)
-    data, run, model = out / "data", out / "mode-f", out / "model.onnx"
-    log.info("Drawing shapes in four styles. The models never see '%s'", _TARGET)
-    draw_shapes(data)
-    results = {
-        method: train(
-            data,
-            target=_TARGET,
-            method=method,
-            out=out / method,
-            backbone="convnet",
-            steps=steps,
-            lr=3e-3,
-            settings={"data.cache": "off", "evaluate_every": 100},
-        )
-        for method in ("erm", "mode-f")
-    }
-    exported = export(run, out=model)
-    predicted = predict(model, data / _TARGET, out=out / "predictions.csv")
-    diagnosis = bound(run, target=data / _TARGET)
-    if json:
-        return print_json({"out": out, "train": results, "export": exported, "bound": diagnosis})
+    data, model, report = out / "data", out / "model.onnx", out / "report.html"
+    unseen, site = data / _SITE, out / "new-site"
+    tell = (lambda text: None) if json else say
 
-    rows = [
-        [
-            name,
-            percent(r.validation_accuracy),
-            percent(r.target_accuracy),
-            f"{r.seconds_per_step:.3f}",
-        ]
-        for name, r in results.items()
-    ]
-    say()
-    table(["method", "sources", f"{_TARGET} (unseen)", "seconds a step"], rows)
-    say("One short run each is too few to rank them. `modekit sweep` compares methods over seeds.")
-    say(f"\nMODE-F is exported as {model}.")
-    say(f"Its {predicted.images} predictions for {_TARGET} are in {out / 'predictions.csv'}.\n")
-    show_diagnosis(diagnosis)
-    say(f"\nThe images and both runs are under {out}. Try next:")
-    say(f"  modekit explore {command_line([run])}")
-    say(f"  modekit evaluate {command_line([model, data / _TARGET])}")
-    say("  modekit train YOUR_FOLDER")
+    with only_warnings():
+        tell(f"1. Drawing light shapes in four styles, and dark ones for a new site: {_SITE}.")
+        draw_shapes(data, seed=seed, styles=[*LIGHT_ON_DARK, _SITE])
+        truth = _draw_without_labels(site, seed + 1)
+        tell("2. Training three small networks. None of them sees the new site.\n")
+        runs = {method: _train(data, method, out, steps, seed) for method in _METHODS}
+        parent = load_run(runs["mode-x"].run)
+        diagnosis = diagnose(parent, site)
+        write_report(diagnosis, report)
+        if not json:
+            rows = [
+                [_METHODS[method], percent(run.validation_accuracy), percent(run.target_accuracy)]
+                for method, run in runs.items()
+            ]
+            table(["accuracy", "on the four styles", "at the new site"], rows)
+            say("\n3. Diagnosing MODE-X's model at the new site, without labels.\n")
+            show_site(diagnosis)
+
+        tell(f"\n4. Adapting it to those {len(truth)} images, of which {_LABELS} get a label.\n")
+        labels = label(parent, site, count=_LABELS, out=out / "labels.csv").path
+        _fill_in(labels, truth)
+        settings = {"steps": steps, "data.cache": "off"}
+        adapted = adapt(
+            parent.run.path, target=site, labels=labels, out=out / "adapted", settings=settings
+        )
+        exported = export(adapted.run, out=model)
+        predict(model, unseen, out=out / "predictions.csv")
+        accuracy = evaluate(Predictor(model), unseen).accuracy
+    if json:
+        results = {"out": out, "train": runs, "diagnose": diagnosis, "adapt": adapted}
+        results |= {"adapted_accuracy": accuracy, "export": exported, "report": report}
+        return print_json(results | {"bound": bound(runs["mode-f"].run, target=unseen)})
+
+    before = percent(runs["mode-x"].target_accuracy)
+    say(f"On other images of that site, the accuracy went from {before} to {percent(accuracy)}.")
+    say(f"The adapted model is {model}, and its answers are in {out / 'predictions.csv'}.")
+    say(f"\nThe diagnosis, with pictures: {report}")
+    say("Next, train on your own images: modekit train YOUR_FOLDER")
+
+
+def _draw_without_labels(folder: Path, seed: int) -> dict[str, str]:
+    """The shape in each file, by its name."""
+    import numpy as np
+
+    from modekit.core.data.shapes import SHAPES, draw_shape
+
+    folder.mkdir()
+    random = np.random.default_rng(seed)
+    shapes = {f"{n:04}.png": shape for n, shape in enumerate(random.choice(SHAPES, 400).tolist())}
+    for name, shape in shapes.items():
+        draw_shape(shape, _SITE, random).save(folder / name)
+    return shapes
+
+
+def _fill_in(labels: Path, truth: dict[str, str]) -> None:
+    """What a person would do on the page of `modekit label`."""
+    header, *rows = csv.reader(labels.read_text("utf-8-sig").splitlines())
+    with labels.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([header, *((path, truth[Path(path).name]) for path, _ in rows)])
+
+
+def _train(data: Path, method: str, out: Path, steps: int, seed: int) -> "TrainResult":
+    from modekit.train import train
+
+    recipe = {"backbone": "convnet", "lr": 3e-3, "data.cache": "off", "evaluate_every": steps}
+    return train(
+        data, target=_SITE, method=method, out=out / method, steps=steps, seed=seed, settings=recipe
+    )

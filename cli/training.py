@@ -31,7 +31,7 @@ def train(
     ] = None,
     method: Annotated[
         str | None,
-        Option(metavar="NAME", help="See 'modekit methods'; or FILE.py:Class. [default: mode-f]"),
+        Option(metavar="NAME", help="See 'modekit methods'; or FILE.py:Class. [default: mode-x]"),
     ] = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="[default: under runs/]")] = None,
     *,

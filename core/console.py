@@ -5,7 +5,8 @@ import re
 import shlex
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 from rich import progress
@@ -15,6 +16,17 @@ log = logging.getLogger("modekit")
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 _SECONDS_BETWEEN_LINES = 30
+
+
+@contextmanager
+def only_warnings() -> Iterator[None]:
+    """Within the block there are no notes. Progress bars stay."""
+    level = log.level
+    log.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def command_line(words: Iterable[object]) -> str:

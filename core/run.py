@@ -1,6 +1,7 @@
 """The run folder: which files it has, and how to find and open it."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -138,11 +139,16 @@ def source_paths(model: object, source: str, count: int) -> list[str]:
     run = run_of(model)
     if run is None or not (split := _split_of(run)):
         return []
-    data = Path(run.manifest()["data"])
     pairs = zip(split["files"], split["domains"], strict=True)
     files = [file for file, domain in pairs if split["domain_names"][domain] == source]
+    sample = Random(0).sample(files, min(count, len(files)))
+    return recorded_paths(Path(run.manifest()["data"]), sample)
+
+
+def recorded_paths(data: Path, files: Iterable[str]) -> list[str]:
+    """Where the files of a run's split lie, if its data set, a folder or a table, is at `data`."""
     root = data.parent if data.is_file() else data
-    return [image_path(root, file) for file in Random(0).sample(files, min(count, len(files)))]
+    return [image_path(root, file) for file in files]
 
 
 def _split_of(run: Run | None) -> dict[str, list[Any]]:

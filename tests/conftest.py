@@ -141,7 +141,8 @@ def good_run(shapes, tmp_path_factory):
 @pytest.fixture(scope="session")
 def mode_run(shapes, tmp_path_factory):
     recipe = {"backbone": "convnet", "size": 16, "steps": 30, "batch_size": 16, "device": "cpu"}
-    return train(shapes, target="fog", out=tmp_path_factory.mktemp("mode"), **recipe)
+    out = tmp_path_factory.mktemp("mode")
+    return train(shapes, target="fog", method="mode-f", out=out, **recipe)
 
 
 @pytest.fixture(scope="session")

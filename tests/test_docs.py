@@ -57,17 +57,20 @@ def shell(cli, shapes, sweeps_in_process, traced_once):
     return run
 
 
-def test_from_a_folder_to_a_deployed_model(blocks, shell):
-    shell(blocks("README.md", "sh", "modekit predict")[0])
-    assert len(Path("predictions.csv").read_text().splitlines()) == 161
+def test_the_papers_way(blocks, shell):
+    shell(blocks("README.md", "sh", "modekit bound")[0])
+    assert Predictor("model.onnx").card.method == "mode-f"
     assert "Theorem 2" in Path("report.html").read_text()
 
 
 @pytest.mark.slow
 def test_a_large_model_judges_and_teaches(blocks, shell, monkeypatch):
     monkeypatch.setitem(SHRINK, "train", f"{SMALL} --no-pretrained --sources chalk,paint")
-    assert "labels.html" in shell(blocks("README.md", "sh", "--referee")[0])
-    assert load_run().card.adapted[0].parent == "small"
+    *commands, serve = blocks("README.md", "sh", "--referee")[0].splitlines()
+    shell("\n".join(commands))
+    assert Predictor(serve.split()[2]).card.adapted[0].parent == "small"
+    assert Path("labels.html").exists()
+    assert len(Path("predictions.csv").read_text().splitlines()) == 161
 
 
 @pytest.mark.slow
@@ -105,6 +108,20 @@ def test_a_family_of_ones_own(blocks, shell):
     for block in blocks("docs/mode-x.md", "sh"):
         assert "explore.png" in shell(block)
     assert json.loads((load_run().run / "metrics.jsonl").read_text())["chosen/haze.py:Haze"] > 0
+
+
+@pytest.mark.slow
+def test_the_examples(repository, shapes, capsys, sweeps_in_process, traced_once):
+    small = {"backbone": "convnet", "size": 16, "device": "cpu", "batch_size": 8, "epochs": 1}
+    engineer, researcher = (
+        runpy.run_path(str(repository / f"examples/{name}.py"))["main"]
+        for name in ("engineer", "researcher")
+    )
+    model = engineer(shapes, "fog", steps=2, **small, **{"model.pretrained": False})
+    assert Predictor(model).card.adapted_to == ("fog",)
+    researcher(shapes, "fog", seeds=1, **small)
+    shown = capsys.readouterr().out
+    assert all(part in shown for part in ("Estimated accuracy", "| mixstyle", "mode-x: the"))
 
 
 def test_plain_onnx_runtime(example, onnx_file, shapes):

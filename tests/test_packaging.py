@@ -74,7 +74,8 @@ def test_the_demo_runs_outside_the_checkout(way, wheel, source):
         str(Path.cwd())
     )
     shown = run("env/bin/modekit", "demo", "--steps", 10)
-    assert all(part in shown for part in ("erm", "mode-f", "Eq. 52", "modekit explore"))
+    assert len(shown.splitlines()) <= 40
+    assert all(part in shown for part in ("ERM", "MODE-X", "Estimated accuracy", "report.html"))
     assert len(Path("modekit-demo/predictions.csv").read_text().splitlines()) == 401
 
 

@@ -62,6 +62,13 @@ class Teacher:
         return [known[name_key(name)] for name in classes]
 
 
+def cached_model(probe: TrainedModel, cache: Path | None) -> CachedModel:
+    """A probe that encodes only the images whose features are not cached."""
+    card, classifier = probe.card, probe.method.classifier
+    caches = feature_caches(classifier, card.backbone, card.size, cache)
+    return CachedModel(card, caches, classifier.head)
+
+
 def open_teacher(path: StrPath, cache: Path | None, device: torch.device) -> Teacher:
     """A probe shares the cached features of its own run, so it encodes only new images."""
     digest, name = model_digest(path), Path(path).resolve().name
@@ -77,10 +84,8 @@ def open_teacher(path: StrPath, cache: Path | None, device: torch.device) -> Tea
         adapted_to=card.adapted_to,
     )
     if isinstance(model, TrainedModel) and is_probe(model.settings):
-        classifier = model.method.classifier
-        caches = feature_caches(classifier, card.backbone, card.size, cache)
-        head = CachedModel(card, caches, classifier.head).answers
-        return Teacher(card, record, cache, caches, head)
+        probe = cached_model(model, cache)
+        return Teacher(card, record, cache, probe.caches, probe.answers)
     file = cache and cache / "answers" / f"{digest[:24]}.sqlite"
     return Teacher(card, record, cache, [VectorCache(name, model.probabilities, card.size, file)])
 

@@ -1,6 +1,6 @@
 """A small data set that needs no download: the same shapes in several styles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -36,12 +36,21 @@ def _fog(random: Generator) -> Look:
     return ground + random.uniform(0.08, 0.2), ground
 
 
+def _ink(random: Generator) -> Look:
+    """The only style whose shapes are darker than their ground."""
+    rules = np.sin(random.uniform(0.4, 0.7) * np.indices((_SIDE, _SIDE))[0])[..., None] > 0.6
+    paper = random.uniform(0.7, 0.95, 3) - 0.35 * rules + random.normal(0, 0.05, (_SIDE, _SIDE, 3))
+    return paper - random.uniform(0.1, 0.25, 3), paper
+
+
 STYLES: dict[str, Callable[[Generator], Look]] = {
     "chalk": _chalk,
     "fog": _fog,
     "paint": _paint,
     "stripes": _stripes,
+    "ink": _ink,
 }
+LIGHT_ON_DARK = ("chalk", "fog", "paint", "stripes")
 
 
 def _mask(shape: str, random: Generator) -> Floats:
@@ -68,10 +77,12 @@ def draw_shape(shape: str, style: str, random: Generator) -> Image.Image:
     return Image.fromarray((255 * pixels).round().astype(np.uint8))
 
 
-def draw_shapes(root: Path, each: int = 100, seed: int = 0) -> None:
+def draw_shapes(
+    root: Path, each: int = 100, seed: int = 0, styles: Iterable[str] = LIGHT_ON_DARK
+) -> None:
     """Write `<style>/<shape>/` folders with `each` images."""
     random = np.random.default_rng(seed)
-    for style in STYLES:
+    for style in styles:
         for shape in SHAPES:
             folder = root / style / shape
             folder.mkdir(parents=True)

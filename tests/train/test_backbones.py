@@ -4,6 +4,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from modekit.core import InputError
 from modekit.export import export
 from modekit.train import load_run
 from modekit.train.config.settings import ModelSettings
@@ -72,3 +73,14 @@ def test_insertion_points_of_other_families(name, size, channels, build):
     points = list(method.classifier.insertion_points.values())
     assert [point.channels for point in points] == channels
     assert [maps.shape[1] for maps in method.classifier.maps(batch.images, points)] == channels
+
+
+def test_frozen_stages_keep_their_weights_and_statistics(build):
+    method, update, batch = build("erm", "resnet18", **{"model.freeze_stages": 2})
+    backbone = method.train().classifier.backbone
+    before = {name: value.clone() for name, value in backbone.state_dict().items()}
+    method.step(batch, update)
+    moved = {n.split(".")[0] for n, v in backbone.state_dict().items() if not v.equal(before[n])}
+    assert moved == {"layer3", "layer4"}
+    with pytest.raises(InputError, match="no convolutional stage 1 to freeze"):
+        build("erm", "test_vit", **{"model.freeze_stages": 1})

@@ -6,6 +6,7 @@ from modekit.core import InputError
 from modekit.core.console import log
 from modekit.train.config.layers import gather, presets
 from modekit.train.data.batches import batch_size
+from modekit.train.fit.defaults import with_recipe
 from modekit.train.methods.registry import resolve
 
 
@@ -104,3 +105,39 @@ def test_domainbed_counts_its_batch_by_domain_unless_one_is_given():
 def test_a_methods_own_defaults_give_way_to_the_users():
     assert resolve({"method": "irm"}).data.balance == "domains"
     assert resolve({"method": "irm", "data.balance": "none"}).data.balance == "none"
+
+
+@pytest.mark.parametrize(
+    ("preset", "given", "method"),
+    [
+        (None, {}, "mode-x"),
+        ("best", {"size": 64}, "mode-x"),
+        (None, {"keep": "colour", "beta": 0.2}, "mode-x"),
+        ("pacs", {}, "mode-f"),
+        ("digits-dg", {"beta": 0.2}, "mode-f"),
+        (None, {"centred": True}, "mode-f"),
+        (None, {"providers": 8, "share": 0.3}, "mode-f"),
+        (None, {"mechanism": "own.py:Colour"}, "mode-f"),
+    ],
+)
+def test_the_papers_presets_and_mode_fs_options_imply_mode_f(preset, given, method):
+    assert resolve(gather(preset, None, given)).method == method
+
+
+def test_mode_x_explores_more_from_random_weights():
+    def explores(given):
+        options = resolve({"method": "mode-x"} | given).options
+        return options["beta"], options["chain"], options["consistency"]
+
+    assert explores({}) == explores({"backbone": "convnet", "init": "run"}) == (0.3, 1, 0)
+    assert explores({"backbone": "convnet"}) == explores({"model.pretrained": False}) == (0.5, 2, 4)
+    assert explores({"backbone": "convnet", "share": 0.5, "beta": 0.1}) == (0.1, 2, 0)
+
+
+def test_the_recipe_for_a_cpu_gives_way_to_all_that_is_given():
+    plain, own = (resolve(with_recipe({"device": "cpu"} | more)) for more in ({}, {"size": 64}))
+    assert (plain.method, plain.size, plain.options["share"]) == ("mode-x", (160, 160), 0.5)
+    assert (own.size, own.optimizer.lr) == ((64, 64), 2e-3)
+    others = [{"method": "mode-x"}, {"beta": 0.4}, {"backbone": "resnet50"}, {"init": "run"}]
+    for given in [*others, {"model.pretrained": False}, {"consistency": 1}]:
+        assert with_recipe(given) == given

@@ -33,9 +33,11 @@ def test_the_method_the_freezing_and_a_gentler_rate_are_taken_over(quick, child)
     assert child(parent, method="ccfp").model.freeze_batch_norm
 
 
-@pytest.mark.parametrize("changes", [{"sources": "fog"}, {"settings": {"beta": 0.5}}])
-def test_a_method_that_does_not_suit_the_new_run_gives_way_to_the_default(changes, quick, child):
-    assert child(quick(method="irm").run, **changes).method == "mode-f"
+@pytest.mark.parametrize(
+    ("changes", "method"), [({"sources": "fog"}, "mode-x"), ({"settings": {"beta": 0.5}}, "mode-f")]
+)
+def test_a_method_that_does_not_suit_the_new_run_gives_way(changes, method, quick, child):
+    assert child(quick(method="irm").run, **changes).method == method
 
 
 @pytest.mark.parametrize("swad", [False, True])

@@ -64,7 +64,7 @@ def test_other_settings_or_data_are_refused(quick, few_shapes, interrupt_at, put
         quick(data)
     with pytest.raises(InputError, match="optimizer.lr was 0.001, and is now 0.5"):
         quick(data, resume=True, lr=0.5)
-    with pytest.raises(InputError, match="method was mode-f, and is now erm"):
+    with pytest.raises(InputError, match="method was mode-x, and is now erm"):
         quick(data, resume=True, method="erm")
     put("fog/disc/0000.png", "fog/disc/extra.png")
     with pytest.raises(

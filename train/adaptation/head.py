@@ -9,31 +9,20 @@ from scipy.special import log_softmax, softmax
 
 from modekit.core.scores import UNLABELLED, Floats, Integers
 from modekit.train.adaptation.job import Adapted, Job
-from modekit.train.data.cache import cache_folder
 from modekit.train.data.examples import RowSource
 from modekit.train.data.vectors import Digests
-from modekit.train.probe.features import CachedModel, feature_caches
+from modekit.train.probe.features import CachedModel
 from modekit.train.probe.folds import sample_rows
 from modekit.train.probe.head import Labelled, Regression, logits_of
-from modekit.train.runs.load import TrainedModel
 
 _ROUNDS = 3
 _STRENGTH = 1e-3
 _SOURCE_IMAGES = 1000  # of each
 
 
-def cached_model(model: TrainedModel) -> CachedModel:
-    card, classifier = model.card, model.method.classifier
-    folder = cache_folder(model.settings.data.cache)
-    return CachedModel(
-        card, feature_caches(classifier, card.backbone, card.size, folder), classifier.head
-    )
-
-
-def adapt_head(job: Job) -> Adapted:
+def adapt_head(job: Job, parent: CachedModel) -> Adapted:
     """Each round labels the site with the head of the round before."""
     began, site, sources, card = time.perf_counter(), job.site, job.sources, job.parent.card
-    parent = cached_model(job.parent)
 
     def features(digests: Digests, pixels: RowSource, rows: Integers) -> Floats:
         found = (c.lookup(digests[rows], lambda some: pixels[rows[some]]) for c in parent.caches)

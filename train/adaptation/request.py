@@ -13,7 +13,7 @@ from modekit.train.fit.parent import inherited_settings
 from modekit.train.methods.registry import is_probe, resolve
 from modekit.train.styles.families.registry import FAMILIES
 
-_RECIPE = {"method": "mode-x", "share": 0.5, "steps": 200, "batch_size": 64}
+_RECIPE = {"method": "mode-x", "share": 0.5, "beta": 0.5, "steps": 200, "batch_size": 64}
 _RECIPE |= {"select_by": "last", "evaluate_every": 100}
 _LR_FACTOR = 3  # on that of --init, as the images are new
 _OF_THE_PARENT = (

@@ -11,7 +11,7 @@ from modekit.core.files import StrPath, write_json
 from modekit.core.labelling.read import read_labels
 from modekit.core.run import Run, open_run, recent_runs
 from modekit.train.adaptation import evidence
-from modekit.train.adaptation.head import adapt_head, cached_model
+from modekit.train.adaptation.head import adapt_head
 from modekit.train.adaptation.job import Job
 from modekit.train.adaptation.network import adapt_network
 from modekit.train.adaptation.request import Request, resume_command
@@ -27,12 +27,13 @@ from modekit.train.hardware import distributed
 from modekit.train.hardware.devices import memory_advice
 from modekit.train.hardware.seeds import forked_rng
 from modekit.train.methods.registry import is_probe
+from modekit.train.probe.features import CachedModel
 from modekit.train.runs import folder
 from modekit.train.runs.description import StoredMethod
 from modekit.train.runs.images import RunImages, record_of
 from modekit.train.runs.load import TrainedModel, load_run
 from modekit.train.runs.site import find_site
-from modekit.train.teacher import open_teacher
+from modekit.train.teacher import cached_model, open_teacher
 
 
 def adapt(
@@ -96,7 +97,7 @@ def _adapt(request: Request, out: StrPath | None) -> AdaptResult:
     teacher = open_teacher(request.teacher, cache, parent.device) if request.teacher else None
     sources = _sources(parent, request, keep_pixels=not probe)
     site = read_site(whole, labels, card.frame, options.most_images, cache, keep=not probe)
-    model = cached_model(parent) if probe else parent
+    model = cached_model(parent, cache) if probe else parent
     validation = evidence.validate(model, sources)
     teaching = consult(teacher, site, card, sources, validation) if teacher else None
     del teacher  # its network
@@ -108,7 +109,7 @@ def _adapt(request: Request, out: StrPath | None) -> AdaptResult:
         _begin_or_check(job, request)
         log.info("Run: %s", run.path)
         before = evidence.gather(model, job, validation)
-        adapted = adapt_head(job) if probe else adapt_network(job)
+        adapted = adapt_head(job, model) if isinstance(model, CachedModel) else adapt_network(job)
         after = evidence.gather(adapted.model, job, evidence.validate(adapted.model, sources))
         return finish(job, adapted, before, after)
 

@@ -21,7 +21,7 @@ from modekit.train.config.layers import merge
 from modekit.train.config.settings import Flat, Settings
 from modekit.train.data.batches import batch_size
 from modekit.train.fit.arguments import train
-from modekit.train.fit.defaults import choose_length, with_size
+from modekit.train.fit.defaults import choose_length, with_recipe, with_size
 from modekit.train.fit.result import TrainResult
 from modekit.train.methods.probe import ProbeOptions
 from modekit.train.methods.registry import build_method, resolve
@@ -48,7 +48,7 @@ def judge_network(
     recipe = network_recipe(state.given)
     if tiny := _is_tiny(dataset):
         recipe = merge(_TINY if recipe.get("backbone", "convnet") == "convnet" else {}, recipe)
-    settings = with_size(resolve(recipe), device)
+    settings = with_size(resolve(with_recipe(recipe)), device)
     name = f"{settings.method} on {settings.backbone}"
     method = build_method(settings, len(dataset.classes), len(dataset.domain_names), len(dataset))
     seconds = seconds_an_image(method.to(device), settings, len(dataset.classes), device)

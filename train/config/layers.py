@@ -17,6 +17,7 @@ from modekit.core.errors import InputError, explain, listing, unknown
 from modekit.core.files import StrPath, read_text
 from modekit.train.config.settings import MUTUALLY_EXCLUSIVE, Flat, Options, Settings, flatten
 
+PAPERS_METHOD = "mode-f"
 _DEFAULTS = Settings().flat()
 _ALIASES = {"lr": "optimizer.lr", "group_by": "data.group_by", "swad": "swad.enabled"}
 
@@ -40,7 +41,7 @@ def gather(preset: str | None, config: StrPath | None, *flags: Mapping[str, Any]
     recipes = presets()
     if (recipe := recipes.get(str(preset).lower())) is None:
         raise unknown("preset", preset, recipes)
-    prefix = f"{method_of(given)}.".lower()
+    prefix = f"{given.get('method', PAPERS_METHOD)}.".lower()
     own = {key.removeprefix(prefix): v for key, v in recipe.items() if key.startswith(prefix)}
     recipe = {key: v for key, v in recipe.items() if is_general(key)} | own
     given = merge(recipe, given)
@@ -78,10 +79,6 @@ def merge(*layers: Mapping[str, Any]) -> Flat:
 def is_general(key: str) -> bool:
     """Whether a key is for every method, and no option of one."""
     return key in _DEFAULTS or key == "preset"
-
-
-def method_of(given: Flat) -> str:
-    return str(given.get("method", _DEFAULTS["method"]))
 
 
 def validate(given: Flat, own: type[Options]) -> Settings:

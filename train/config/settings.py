@@ -136,7 +136,7 @@ class DistillationSettings(Options):
 class Settings(Options):
     """Everything that decides a run. What is None is chosen for the data and the device."""
 
-    method: Annotated[str, AfterValidator(canonical_name)] = "mode-f"
+    method: Annotated[str, AfterValidator(canonical_name)] = "mode-x"
     mechanism: Annotated[str, AfterValidator(canonical_name)] | None = None
     target: str | None = None
     sources: Names | None = None

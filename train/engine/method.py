@@ -81,11 +81,16 @@ class Method(nn.Module, ABC):
         if self.needs_domains and setup.domains < 2:
             raise InputError(
                 f"{setup.settings.method} compares source domains, and there is only one. Give it "
-                "two or more, or take a method that needs no domain labels, such as mode-f."
+                "two or more, or take a method that needs no domain labels, such as mode-x."
             )
         self.options: Any = self.Options(**setup.settings.options)
         self.domains = setup.domains
         self.classifier = setup.new_classifier()
+
+    @classmethod
+    def defaults_with(cls, settings: Settings) -> Mapping[str, object]:
+        """`defaults`, where what suits the method depends on the other settings."""
+        return cls.defaults
 
     @classmethod
     def space_with(cls, options: Mapping[str, object]) -> Space:

@@ -7,10 +7,11 @@ from modekit.core.console import log
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
 from modekit.core.images import Fit
-from modekit.train.config.layers import gather, merge
+from modekit.train.config.layers import PAPERS_METHOD, gather, merge
 from modekit.train.config.settings import Flat, Selection, Settings
 from modekit.train.data.domains import choose_domains, index_for
 from modekit.train.engine.method import Method
+from modekit.train.fit.defaults import with_recipe
 from modekit.train.fit.parent import inherited_method, inherited_settings
 from modekit.train.fit.result import TrainResult
 from modekit.train.fit.run import fit_run
@@ -115,4 +116,5 @@ def _new_settings(given: Flat, data: StrPath, mechanism: StyleMechanism | None) 
             counts = len(sources.classes), len(sources.domain_names), len(sources)
             build_method(settings, *counts, mechanism=choose_mechanism(settings, mechanism))
             return settings
-    return resolve(merge(inherited, given))
+    implied = {"method": PAPERS_METHOD} if mechanism is not None else {}
+    return resolve(with_recipe(merge(inherited, implied, given)))

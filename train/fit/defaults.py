@@ -1,4 +1,4 @@
-"""Settling what the user left open: the size, the length and the backbone's learning rate."""
+"""Settling what the user left open: the recipe, the size, the length and the learning rates."""
 
 import json
 from dataclasses import asdict
@@ -6,14 +6,30 @@ from dataclasses import asdict
 import torch
 from torch import nn
 
-from modekit.train.config.settings import OptimizerSettings, Settings
-from modekit.train.models.backbones import is_transformer, small_side
+from modekit.train.config.layers import gather
+from modekit.train.config.settings import Flat, OptimizerSettings, Settings
+from modekit.train.hardware.devices import choose_device
+from modekit.train.methods.registry import resolve
+from modekit.train.models.backbones import first_weights, is_transformer, small_side
 from modekit.train.models.joined import member_names
 from modekit.train.models.pretrained import find_blueprint, is_registered
 
 _CPU_STEPS = 500  # MODE-F on ResNet-18 at 96 pixels then fits in half an hour of two cores
 _MOST_EPOCHS = 30
 _TRANSFORMER_LR = 2e-5
+
+
+def with_recipe(given: Flat) -> Flat:
+    """With no method named, the preset `cpu` holds for the network and device that it is for."""
+    settings, usual = resolve(given), Settings()
+    applies = (
+        "method" not in given
+        and (settings.method, settings.backbone) == (usual.method, usual.backbone)
+        and first_weights(settings) == first_weights(usual)
+        and not settings.options["consistency"]
+        and choose_device(settings.device).type == "cpu"
+    )
+    return gather("cpu", None, given | {"method": settings.method}) if applies else given
 
 
 def with_size(settings: Settings, device: torch.device) -> Settings:
@@ -49,9 +65,3 @@ def choose_optimizer(settings: Settings, backbone: nn.Module) -> OptimizerSettin
         return optimizer
     factor = min(1, _TRANSFORMER_LR / optimizer.lr) if optimizer.name != "sgd" else 1
     return optimizer.model_copy(update={"backbone_factor": factor})
-
-
-def first_weights(settings: Settings) -> str | None:
-    """Where the backbone's first weights come from, unless they are random."""
-    downloads = settings.model.pretrained and not small_side(settings.backbone)
-    return settings.init or settings.model.weights or ("pretrained weights" if downloads else None)

@@ -5,8 +5,8 @@ from pathlib import Path
 from modekit.core.console import log
 from modekit.core.errors import listing
 from modekit.train.engine.training import Training
-from modekit.train.fit.defaults import first_weights
 from modekit.train.hardware import distributed
+from modekit.train.models.backbones import first_weights
 from modekit.train.models.classifier import batch_norms
 
 

@@ -7,7 +7,7 @@ from torch import nn
 
 from modekit.core.console import log
 from modekit.core.errors import InputError, listing
-from modekit.train.config.layers import merge, method_of, validate
+from modekit.train.config.layers import PAPERS_METHOD, is_general, merge, validate
 from modekit.train.config.plugins import Plugins
 from modekit.train.config.settings import Flat, Settings, canonical_name
 from modekit.train.engine.method import Method, Setup
@@ -141,15 +141,27 @@ def find_method(name: str) -> type[Method]:
     return METHODS.get(canonical_name(name)) or OTHER_METHODS.find(name, METHODS)
 
 
+def method_of(given: Flat) -> str:
+    """Unless one is named, the default, or MODE-F where all the options given are MODE-F's."""
+    if "method" in given:
+        return str(given["method"])
+    options = {key for key in given if not is_general(key)}
+    for_mode_f = given.get("mechanism") or (
+        options and options <= ModeF.Options.model_fields.keys()
+    )
+    return PAPERS_METHOD if for_mode_f else Settings().method
+
+
 def resolve(given: Flat) -> Settings:
     """Checked settings, with the backbone's and the method's defaults and all options filled in."""
-    method = find_method(method_of(given))
+    given = given | {"method": method_of(given)}
+    method = find_method(given["method"])
     settings = validate(merge(method.defaults, given), method.Options)
     if settings.teacher and not method.takes_teacher:
         takers = listing(name for name, each in METHODS.items() if each.takes_teacher)
         raise InputError(f"The method {settings.method} takes no --teacher. These do: {takers}.")
     expected = expected_input(settings.backbone, frozen=method is Probe)
-    return validate(merge(expected, method.defaults, given), method.Options)
+    return validate(merge(expected, method.defaults_with(settings), given), method.Options)
 
 
 def is_probe(settings: Settings) -> bool:

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from torchvision import models
 
 from modekit.core.errors import InputError
-from modekit.train.config.settings import Flat, ModelSettings
+from modekit.train.config.settings import Flat, ModelSettings, Settings
 from modekit.train.models import small
 from modekit.train.models.insertion import stages
 from modekit.train.models.joined import Joined, Normalised, member_names
@@ -96,6 +96,12 @@ def build_backbone(name: str, size: tuple[int, int], settings: ModelSettings) ->
         alexnet.classifier[-1] = nn.Identity()
         return Backbone(alexnet, stages(["features.2", "features.5", "features.12"]))
     return _from_timm(name, size, settings)
+
+
+def first_weights(settings: Settings) -> str | None:
+    """Where the backbone's first weights come from, unless they are random."""
+    downloads = settings.model.pretrained and not small_side(settings.backbone)
+    return settings.init or settings.model.weights or ("pretrained weights" if downloads else None)
 
 
 def first_weights_file(name: str, settings: ModelSettings) -> Path | None:

@@ -69,7 +69,7 @@ class Classifier(nn.Module):
             raise InputError(
                 f"This method works on convolutional feature maps ({listing(names)}), and the "
                 "backbone has none. Take a ResNet or another convolutional --backbone, or a "
-                "method that works on images, such as mode-f."
+                "method that works on images, such as mode-x."
             )
         return found
 

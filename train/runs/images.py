@@ -7,12 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from modekit.core.console import log
-from modekit.core.data.parquet import image_path
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
 from modekit.core.images import Frame, ImageError, Pixels
 from modekit.core.loading import decode_batches, digest
-from modekit.core.run import Run
+from modekit.core.run import Run, recorded_paths
 from modekit.core.scores import Integers
 from modekit.train.data.sources import Sources
 
@@ -71,8 +70,7 @@ class RunImages:
         record = run.read(Run.SPLIT)
         self.data = Path(run.manifest()["data"] if data is None else data)
         self.labels, self.domains = np.array(record["labels"]), np.array(record["domains"])
-        root = self.data.parent if self.data.is_file() else self.data
-        self.paths = [image_path(root, file) for file in record["files"]]
+        self.paths = recorded_paths(self.data, record["files"])
         self._frame, self._digests, self._warned = frame, record["digests"], False
         self.rows = np.flatnonzero([Path(path).is_file() for path in self.paths])
         self.validation = np.intersect1d(self.rows, record["validation"])

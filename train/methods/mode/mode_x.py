@@ -1,7 +1,7 @@
 """MODE-X: MODE over families of styles that reach beyond the sources'. It is not in the paper."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
 import torch
@@ -10,11 +10,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from modekit.core.errors import InputError
-from modekit.train.config.settings import Fraction, Names, Weight, canonical_name, parse_names
+from modekit.train.config.settings import (
+    Fraction,
+    Names,
+    Settings,
+    Weight,
+    canonical_name,
+    parse_names,
+)
 from modekit.train.config.space import choice, uniform
 from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Setup
 from modekit.train.methods.mode.objective import Mode, ModeOptions
+from modekit.train.models.backbones import first_weights
 from modekit.train.styles.families.explorer import FamilyExplorer, FoundInFamilies
 from modekit.train.styles.families.learnability import warn_of_unlearnable
 from modekit.train.styles.families.registry import DEFAULT_FAMILIES, build_families, find_family
@@ -31,7 +39,6 @@ def _inherited(name: str, default: object) -> Any:
 
 
 class FamilyOptions(ModeOptions):
-    beta: Fraction = _inherited("beta", 0.5)
     search: Literal["fast", "exact", "random"] = _inherited("search", "random")
     families: Annotated[
         Names, AfterValidator(lambda names: tuple(dict.fromkeys(map(canonical_name, names))))
@@ -71,6 +78,14 @@ class ModeX(Mode):
     takes_mechanism = False
     options: FamilyOptions
     explorer: FamilyExplorer
+
+    @classmethod
+    def defaults_with(cls, settings: Settings) -> Mapping[str, object]:
+        """From random weights it explores more: that network has no features to lose."""
+        if first_weights(settings):
+            return cls.defaults
+        paired = settings.options["share"] == 1
+        return {"beta": 0.5, "chain": 2, "consistency": 4 * paired, **cls.defaults}
 
     def build_explorer(self, setup: Setup) -> FamilyExplorer:
         pretrained = setup.settings.model.pretrained and setup.fresh
