@@ -25,11 +25,11 @@ from modekit.train.engine.method import Method
 from modekit.train.engine.validation import fit_temperature
 from modekit.train.fit.card import full_card
 from modekit.train.fit.checkpoint_scores import checkpoint, write_checkpoints
-from modekit.train.fit.defaults import first_weights
 from modekit.train.fit.parent import build_from_parent, open_parent
 from modekit.train.fit.result import TrainResult, interval_of, store_result, stored_result
 from modekit.train.fit.target_score import try_to_score
 from modekit.train.hardware import distributed
+from modekit.train.models.backbones import first_weights
 from modekit.train.models.classifier import Parent
 from modekit.train.probe.features import CachedModel
 from modekit.train.probe.fit import fit_probe
