@@ -167,7 +167,7 @@ def test_matchdg_matches_anew_only_after_its_matcher_has_learned(build):
 
 
 def test_mmd_aaes_critic_tells_the_prior_from_codes_that_do_not_follow_it(build):
-    method, update, batch = build("mmd-aae", "mlp-8", 8, 96, lr=0.01, prior_weight=3)
+    method, update, batch = build("mmd-aae", "mlp-8", 8, 96, lr=0.01, prior_weight=3, mmd_weight=1)
     terms = method.loss(batch)
     assert terms["loss"] > terms["risk"] + terms["decoder_error"] + terms["mmd"] + 1
     assert terms["decoder_error"] > 0 and terms["mmd"] > 0

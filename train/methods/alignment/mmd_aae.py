@@ -23,8 +23,8 @@ _GAMMAS = [1 / (2 * bandwidth**2) for bandwidth in (1, 5, 10)]
 
 class MMDAAEOptions(Options):
     decoder_weight: Weight = Field(default=1, description="on reconstructing the features")
-    mmd_weight: Weight = Field(default=1, description="on the discrepancy of the domains' codes")
-    prior_weight: Weight = Field(default=0.1, description="on codes that pass for the prior's")
+    mmd_weight: Weight = Field(default=0.1, description="on the discrepancy of the domains' codes")
+    prior_weight: Weight = Field(default=0.01, description="on codes that pass for the prior's")
 
 
 class CodeLayer(nn.Sequential):
@@ -38,7 +38,7 @@ class MMDAAE(Method):
     paper = "Li et al., MMD-AAE, CVPR 2018; our reading, with no reference check"
     Options = MMDAAEOptions
     defaults = BALANCED
-    space = {f"{part}_weight": log_uniform(0.03, 3) for part in ("decoder", "mmd", "prior")}
+    space = {f"{part}_weight": log_uniform(0.01, 1) for part in ("decoder", "mmd", "prior")}
     needs_domains = True
     options: MMDAAEOptions
 

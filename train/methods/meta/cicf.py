@@ -16,7 +16,7 @@ from modekit.train.models.folding import folded_for_eval
 
 
 class CICFOptions(Options):
-    inner_lr: float = Field(default=0.05, gt=0, description="alpha: the rate of the trial step")
+    inner_lr: float = Field(default=5e-4, gt=0, description="alpha: the rate of the trial step")
     clusters: Count = Field(default=3, description="K: within each class")
     samples: Count = Field(default=64, description="M: the images that estimate the gradient")
     second_order: bool = Field(default=False, description="differentiate through the trial step")
@@ -30,7 +30,7 @@ class CICF(Method):
 
     paper = "Li et al., CICF, 2021; our reading, with no reference check"
     Options = CICFOptions
-    space = {"inner_lr": log_uniform(0.005, 0.5)}
+    space = {"inner_lr": log_uniform(1e-4, 2e-3)}
     options: CICFOptions
     ordered: Tensor
     count: Tensor
