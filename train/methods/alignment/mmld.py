@@ -17,9 +17,9 @@ from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Method, Setup
 from modekit.train.hardware.distributed import gathered
 from modekit.train.methods.shared.adversary import perceptron, scale_gradient
+from modekit.train.methods.shared.passes import embed_all
 from modekit.train.methods.shared.phases import part_done
 from modekit.train.methods.shared.statistics import moments
-from modekit.train.models.folding import folded_for_eval
 
 
 class MMLDOptions(Options):
@@ -55,9 +55,7 @@ class MMLD(Method):
 
     @torch.no_grad()
     def before_epoch(self, epoch: int, batches: Iterator[Batch]) -> None:
-        with folded_for_eval(self.classifier):
-            parts = [(batch.rows, self._styles(batch.images)) for batch in batches]
-        rows, styles = map(torch.cat, zip(*parts, strict=True))
+        rows, _, _, styles = embed_all(self.classifier, self._styles, batches)
         points, count = styles.cpu().numpy(), self.options.clusters
         centres, _ = kmeans(points, min(count, len(points)), iter=5, seed=epoch)
         found = vq(points, centres)[0]

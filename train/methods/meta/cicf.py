@@ -12,7 +12,7 @@ from modekit.train.config.settings import Count, Options
 from modekit.train.config.space import log_uniform
 from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Method, Setup
-from modekit.train.models.folding import folded_for_eval
+from modekit.train.methods.shared.passes import embed_all
 
 
 class CICFOptions(Options):
@@ -42,9 +42,8 @@ class CICF(Method):
 
     @torch.no_grad()
     def before_epoch(self, epoch: int, batches: Iterator[Batch]) -> None:
-        with folded_for_eval(self.classifier):
-            parts = [(b.rows, b.labels, self.classifier.features(b.images)) for b in batches]
-        rows, labels, features = (torch.cat(each).cpu() for each in zip(*parts, strict=True))
+        embedded = embed_all(self.classifier, self.classifier.features, batches)
+        rows, labels, _, features = (each.cpu() for each in embedded)
         clusters = labels * self.options.clusters
         for label in labels.unique():
             points = features[labels == label].numpy()

@@ -11,8 +11,8 @@ from modekit.train.config.settings import Weight
 from modekit.train.config.space import log_uniform
 from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Method, Setup
+from modekit.train.methods.shared.passes import embed_all
 from modekit.train.methods.shared.phases import PhaseOptions, part_done, with_zeros
-from modekit.train.models.folding import folded_for_eval
 
 _CHUNK = 1024
 
@@ -46,6 +46,10 @@ def nearest_matches(embeddings: Tensor, labels: Tensor, domains: Tensor, count: 
     return matches
 
 
+def _random_vectors(images: Tensor) -> Tensor:
+    return images.new_empty(len(images), 8).normal_()
+
+
 class MatchDG(Method):
     """In the first phase a second network, the `matcher`, learns which images belong together."""
 
@@ -69,12 +73,9 @@ class MatchDG(Method):
         """The first matches are random ones of the same class."""
         if not self.outdated:
             return
-        with folded_for_eval(self.matcher):
-            parts = [
-                (batch.rows, batch.labels, batch.domains, self._embed(batch.images, epoch))
-                for batch in batches
-            ]
-        rows, labels, domains, embeddings = map(torch.cat, zip(*parts, strict=True))
+        embed = self.matcher.features if epoch else _random_vectors
+        rows, labels, domains, vectors = embed_all(self.matcher, embed, batches)
+        embeddings = F.normalize(vectors)
         self.matches[rows] = rows[nearest_matches(embeddings, labels, domains, self.domains)]
         self.outdated.fill_(False)
 
@@ -94,7 +95,3 @@ class MatchDG(Method):
         gap = 2 * by_domain.var(dim=1).sum(dim=1).mean()  # the mean squared distance of a pair
         loss = risk + F.cross_entropy(logits, matched.labels) + ramp * options.match_weight * gap
         return with_zeros({"loss": loss, "risk": risk, "gap": gap}, "contrast")
-
-    def _embed(self, images: Tensor, epoch: int) -> Tensor:
-        random = images.new_empty(len(images), 8).normal_()
-        return F.normalize(self.matcher.features(images) if epoch else random)
