@@ -57,19 +57,20 @@ def summary(change):
     return [change.norm().item(), *(directions @ change.numpy()).tolist()]
 
 
-def our_change(method, update, batch, network="classifier"):
-    parts = getattr(method, network).backbone, getattr(method, network).head
+def our_change(method, update, batch, case):
+    network = getattr(method, case.get("network", "classifier"))
+    parts, length = (network.backbone, network.head), case["settings"].get("steps", STEPS)
     before = flat(*parts)
     for step in range(STEPS):
         torch.manual_seed(step)
-        method.step(replace(batch, step=step), update)
+        method.step(replace(batch, step=step, progress=step / length), update)
     return flat(*parts) - before
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["method"])
 def test_the_update_is_the_references(case, build):
     expected = case["summary"]
-    found = summary(our_change(*prepared(build, case), case.get("network", "classifier")))
+    found = summary(our_change(*prepared(build, case), case))
     np.testing.assert_allclose(found, expected, atol=2e-3 * expected[0], rtol=0)
 
 

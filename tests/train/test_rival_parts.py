@@ -12,6 +12,7 @@ from modekit.train import Batch
 from modekit.train.methods.augmentation.l2a_ot import energy_distance, transport_cost
 from modekit.train.methods.erm import ERM
 from modekit.train.methods.meta.masf import class_alignment, triplet_loss
+from modekit.train.methods.registry import resolve
 from modekit.train.methods.representation.dson import Branches, DomainNorm
 from modekit.train.methods.representation.jigen import distant_permutations
 from modekit.train.methods.representation.matchdg import nearest_matches
@@ -143,6 +144,21 @@ def test_a_step_can_draw_any_training_image(quick, monkeypatch):
     assert quick(method="erm", settings=plain | {"data.validation": 0.4}).steps == 3
 
 
+def test_a_run_of_one_epoch_tells_its_progress_by_the_step(quick, monkeypatch):
+    seen, loss = [], ERM.loss
+    monkeypatch.setattr(ERM, "loss", lambda *given: seen.append(given[1].progress) or loss(*given))
+    steps = quick(method="erm", steps=None, epochs=1).steps
+    assert steps > 1 and seen == [step / steps for step in range(steps)]
+
+
+def test_mmd_waits_with_its_penalty_only_from_random_weights(build):
+    assert resolve({"method": "mmd"}).options["penalty_from"] == 0
+    method, _, batch = build("mmd", size=16)
+    early, late = (method.loss(replace(batch, step=step)) for step in (99, 100))
+    assert early["loss"] == early["risk"] and early["penalty"] > 0
+    assert late["loss"] == late["risk"] + late["penalty"]
+
+
 def test_matchdg_matches_the_nearest_image_of_the_class_in_each_domain():
     angles = torch.tensor([0, 1, 0.1, 0.9, 0, 2])
     embeddings = torch.stack([angles.cos(), angles.sin()], dim=1)
@@ -152,11 +168,11 @@ def test_matchdg_matches_the_nearest_image_of_the_class_in_each_domain():
 
 
 def test_matchdg_matches_anew_only_after_its_matcher_has_learned(build):
-    method, update, batch = build("matchdg", size=16, images=48, epochs=3)
+    method, update, batch = build("matchdg", size=16, images=48)
 
     def matches_in(epoch):
         method.before_epoch(epoch, iter([batch]))
-        method.step(replace(batch, epoch=epoch), update)
+        method.step(replace(batch, progress=epoch / 3), update)
         assert (method.matches % 4 == batch.labels[:, None]).all()
         assert (method.matches % 3 == torch.arange(3)).all()
         return method.matches.clone()
@@ -190,11 +206,11 @@ def test_l2a_ots_distance_is_that_of_optimal_transport():
 
 
 def test_l2a_ots_generator_learns_against_fixed_networks(build):
-    method, update, batch = build("l2a-ot", size=16, width=4, steps=10)
+    method, update, batch = build("l2a-ot", size=16, width=4)
 
     def moved(step):
         before = {name: weight.clone() for name, weight in method.named_parameters()}
-        method.step(replace(batch, step=step), update)
+        method.step(replace(batch, step=step, progress=step / 10), update)
         changed = (n for n, weight in method.named_parameters() if not weight.equal(before[n]))
         return {name.split(".")[0] for name in changed}
 
@@ -212,11 +228,11 @@ def test_metareg_learns_to_penalise_a_feature_that_misleads_in_another_domain(bu
 
 
 def test_metaregs_second_phase_has_the_learned_penalty(build):
-    method, update, batch = build("metareg", size=16, steps=10)
+    method, update, batch = build("metareg", size=16)
     method.step(batch, update)
     learned = method.penalty_weights.clone()
     penalty = (learned * method.classifier.head.weight.abs()).sum()
-    terms = method.step(replace(batch, step=3), update)
+    terms = method.step(replace(batch, progress=0.3), update)
     assert learned.abs().max() > 0 and learned.equal(method.penalty_weights)
     assert terms["loss"] == terms["risk"] + penalty
 

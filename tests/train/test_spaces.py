@@ -31,7 +31,7 @@ def test_each_drawn_option_changes_the_update(name, build):
                 torch.nn.init.kaiming_normal_(module.weight)
         for step in range(6):
             torch.manual_seed(step)
-            method.step(replace(batch, step=step, epoch=step), update)
+            method.step(replace(batch, step=step, epoch=step, progress=step / 6), update)
         return torch.cat([weight.flatten() for weight in method.classifier.state_dict().values()])
 
     options = resolve({"method": name}).options

@@ -60,6 +60,7 @@ class Batch:
         rows: Each image's row in the data set, which is the same in every epoch.
         cached: By name, whatever else was computed for these rows beforehand.
         draw: Gives other training images by their rows, augmented too. A GPU waits for it.
+        progress: The part of the run's steps that came before this one, from 0 to 1.
     """
 
     images: Tensor
@@ -70,6 +71,7 @@ class Batch:
     rows: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
     cached: Mapping[str, Tensor] = field(default_factory=dict)
     draw: Callable[[Tensor], "Batch"] = _no_training_images
+    progress: float = 0
 
     @property
     def labelled(self) -> Tensor:

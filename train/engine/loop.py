@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from modekit.core.console import Bar, log
 from modekit.core.errors import ModekitError
@@ -100,7 +101,7 @@ class Loop:
     def _step(self) -> Losses:
         seed, step = self._settings.seed, self._progress.step
         seeds.reseed(seed, seeds.STEP, step)
-        batch = self._training.batches[step]
+        batch = replace(self._training.batches[step], progress=step / self._training.steps)
         if distributed.world_size() > 1:  # they share one draw of the batch, and no other draw
             seeds.reseed(seed, seeds.STEP, step, distributed.rank())
         losses = self._method.step(batch, self._training.updater)

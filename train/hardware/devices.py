@@ -87,8 +87,11 @@ def hardware_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     vectors, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
-    model = torch.cpu.get_capabilities()["cpu_name"]
-    return f"{model} ({vectors}), {threads} thread{'s' * (threads > 1)}"
+    cpu = torch.cpu.get_capabilities()
+    # A virtual machine may give generations of a processor one name. Their caches tell them apart.
+    caches = "/".join(str(cpu.get(f"{level}_cache_size", 0) // 1024) for level in ("l1d", "l2"))
+    model = f"{cpu['cpu_name']} ({vectors}, {caches} KB of cache)"
+    return f"{model}, {threads} thread{'s' * (threads > 1)}"
 
 
 def uses_bfloat16(precision: str, device: torch.device) -> bool:

@@ -122,10 +122,11 @@ def test_times_are_compared_on_like_hardware_alone():
 
 def test_processors_with_the_same_instructions_are_told_apart(monkeypatch):
     names = set()
-    for model in ("AMD EPYC", "Intel Xeon"):
-        monkeypatch.setattr(torch.cpu, "get_capabilities", {"cpu_name": model}.copy)
+    for model, cache in (("AMD EPYC", 32768), ("AMD EPYC", 49152), ("Intel Xeon", 49152)):
+        found = {"cpu_name": model, "l1d_cache_size": cache}
+        monkeypatch.setattr(torch.cpu, "get_capabilities", found.copy)
         names.add(hardware_name(torch.device("cpu")))
-    assert len(names) == 2
+    assert len(names) == 3
 
 
 def test_missing_runs_are_marked_and_never_flatter_the_mean(two_methods, cli):

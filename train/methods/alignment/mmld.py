@@ -18,7 +18,6 @@ from modekit.train.engine.method import Losses, Method, Setup
 from modekit.train.hardware.distributed import gathered
 from modekit.train.methods.shared.adversary import perceptron, scale_gradient
 from modekit.train.methods.shared.passes import embed_all
-from modekit.train.methods.shared.phases import part_done
 from modekit.train.methods.shared.statistics import moments
 
 
@@ -47,7 +46,6 @@ class MMLD(Method):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._points = self.classifier.find_points(["stage1", "stage2"])
-        self._settings = setup.settings
         widths = (self.classifier.head.in_features, 1024, 1024, self.options.clusters)
         self.critic = perceptron(*widths, dropout=0.5)
         self.register_buffer("latent_domains", torch.zeros(setup.rows, dtype=torch.long))
@@ -68,7 +66,7 @@ class MMLD(Method):
         self.cluster_weights.copy_(torch.from_numpy(1 / sizes))
 
     def loss(self, batch: Batch) -> Losses:
-        options, ramp = self.options, math.tanh(5 * part_done(self._settings, batch))
+        options, ramp = self.options, math.tanh(5 * batch.progress)
         features = self.classifier.dropout(self.classifier.features(batch.images))
         logits = self.classifier.head(features)
         risk = F.cross_entropy(logits, batch.labels)

@@ -13,7 +13,7 @@ from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Setup
 from modekit.train.engine.update import MAIN, Trained, Updater
 from modekit.train.methods.shared.by_domain import ByDomain
-from modekit.train.methods.shared.phases import PhaseOptions, part_done, with_zeros
+from modekit.train.methods.shared.phases import PhaseOptions, with_zeros
 
 _ENTROPY, _SINKHORN_STEPS = 0.05, 10
 
@@ -90,7 +90,6 @@ class L2AOT(ByDomain):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._settings = setup.settings
         self.critic = setup.new_classifier(outputs=setup.domains)
         self.judge = setup.new_classifier().requires_grad_(False)
         self.generator = Generator(2 * setup.domains, self.options.width)
@@ -107,7 +106,7 @@ class L2AOT(ByDomain):
         return {"loss": risk + domain_risk, "risk": risk, "domain_risk": domain_risk}
 
     def step(self, batch: Batch, update: Updater) -> Losses:
-        if part_done(self._settings, batch) < self.options.first_phase:
+        if batch.progress < self.options.first_phase:
             losses = super().step(batch, update)
             self.judge.load_state_dict(self.classifier.state_dict())
             return with_zeros(losses, "generator_loss", "distance", "cycle_error")

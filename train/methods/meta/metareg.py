@@ -13,7 +13,7 @@ from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Setup
 from modekit.train.engine.update import MAIN, Trained, Updater
 from modekit.train.methods.shared.by_domain import ByDomain, DomainPart
-from modekit.train.methods.shared.phases import PhaseOptions, part_done, with_zeros
+from modekit.train.methods.shared.phases import PhaseOptions, with_zeros
 
 
 class MetaRegOptions(PhaseOptions):
@@ -32,7 +32,7 @@ class MetaReg(ByDomain):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._settings, head = setup.settings, self.classifier.head
+        head = self.classifier.head
         self.heads = nn.ModuleList(
             nn.Linear(head.in_features, setup.classes) for _ in range(setup.domains)
         )
@@ -48,7 +48,7 @@ class MetaReg(ByDomain):
         features = classifier.features(torch.cat([part.images for part in parts]))
         features = classifier.dropout(features)
         by_domain = [*zip(parts, features.chunk(self.domains), strict=True)]
-        if part_done(self._settings, batch) >= self.options.first_phase:
+        if batch.progress >= self.options.first_phase:
             risk = torch.stack([p.risk(classifier.head(f)) for p, f in by_domain]).mean()
             penalty = (self.penalty_weights * classifier.head.weight.abs()).sum()
             return with_zeros(

@@ -12,7 +12,7 @@ from modekit.train.config.space import log_uniform
 from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Method, Setup
 from modekit.train.methods.shared.passes import embed_all
-from modekit.train.methods.shared.phases import PhaseOptions, part_done, with_zeros
+from modekit.train.methods.shared.phases import PhaseOptions, with_zeros
 
 _CHUNK = 1024
 
@@ -63,7 +63,6 @@ class MatchDG(Method):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._settings = setup.settings
         self.matcher = setup.new_classifier()
         self.register_buffer("matches", torch.arange(setup.rows)[:, None].repeat(1, setup.domains))
         self.register_buffer("outdated", torch.tensor(True))
@@ -83,7 +82,7 @@ class MatchDG(Method):
         options, anchors = self.options, max(2, len(batch.rows) // self.domains)
         matched = batch.draw(self.matches[batch.rows[:anchors]].flatten())
         risk = F.cross_entropy(self.classifier(batch.images), batch.labels)
-        ramp = (part_done(self._settings, batch) - options.first_phase) / (1 - options.first_phase)
+        ramp = (batch.progress - options.first_phase) / (1 - options.first_phase)
         if ramp < 0:
             self.outdated.fill_(True)
             embeddings = self.matcher.features(matched.images).unflatten(0, (anchors, -1))

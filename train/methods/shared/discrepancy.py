@@ -49,10 +49,13 @@ class Aligned(Method):
     @abstractmethod
     def discrepancy(self, features: Tensor, groups: Groups) -> Tensor: ...
 
+    def weight_at(self, step: int) -> float:
+        return self.options.penalty_weight
+
     def loss(self, batch: Batch) -> Losses:
         features = self.classifier.dropout(self.classifier.features(batch.images))
         losses = F.cross_entropy(self.classifier.head(features), batch.labels, reduction="none")
         groups, risks = risks_of(losses, batch.domains, self.domains)
         risk, penalty = groups.average(risks), self.discrepancy(gathered(features), groups)
-        loss = risk + self.options.penalty_weight * penalty
+        loss = risk + self.weight_at(batch.step) * penalty
         return {"loss": loss, "risk": risk, "penalty": penalty}

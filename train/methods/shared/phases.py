@@ -2,8 +2,7 @@
 
 from pydantic import Field
 
-from modekit.train.config.settings import Options, Settings
-from modekit.train.data.examples import Batch
+from modekit.train.config.settings import Options
 from modekit.train.engine.method import Losses
 
 
@@ -11,11 +10,6 @@ class PhaseOptions(Options):
     first_phase: float = Field(
         default=0.3, ge=0, lt=1, description="the part of the run that prepares the second phase"
     )
-
-
-def part_done(settings: Settings, batch: Batch) -> float:
-    """How far the run has come, from 0 to 1. A length in epochs counts whole epochs."""
-    return batch.step / settings.steps if settings.steps else batch.epoch / (settings.epochs or 1)
 
 
 def with_zeros(losses: Losses, *names: str) -> Losses:
