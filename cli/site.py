@@ -118,6 +118,7 @@ def label(
     """Draw a random sample of a site, and write a page on which to label it."""
     from modekit import core
     from modekit.core.console import command_line
+    from modekit.core.run import run_of
 
     opened = open_model(model, "cpu")
     site = open_target(opened, target, seed, data)
@@ -126,7 +127,7 @@ def label(
         return print_json(result)
     say(f"Drew {result.images} images. Open {result.page} in a browser, and label them.")
     say(f"Save its file over {result.path}, or fill that in by hand. Then:")
-    own = model or getattr(opened, "run").path  # noqa: B009
+    own = run.path if (run := run_of(opened)) else model
     words = ["modekit", "diagnose", own, "--target", site.name, "--labels", result.path]
     say(f"  {command_line(words + ['--seed', seed] * bool(seed))}")
 
@@ -146,7 +147,7 @@ def adapt(
     resume: Annotated[bool, Option("--resume", help="Go on with one that stopped.")] = False,
     json: Json = False,
 ) -> None:
-    """Train a run on, so that it suits a site whose images have no labels."""
+    """Fine-tune a run on a site's unlabelled images."""
     from modekit import train
     from modekit.train.hardware.cpu import keep_freed_memory
 

@@ -123,7 +123,7 @@ def explore(
     out: Annotated[
         Path | None, Option(metavar="FILE.png", help="[default: explore.png in the run]")
     ] = None,
-    images: Annotated[int, Option(help="Rows of the sheet.")] = 6,
+    images: Annotated[int, Option(help="The images to show, one in each row.")] = 6,
     search: Annotated[
         Literal["fast", "exact", "random"] | None, Option(help="[default: the run's own]")
     ] = None,

@@ -77,7 +77,9 @@ def check(
         dataset = index(layout=layout, lists=lists)
     except NoLabelsError as error:
         dataset = index(require_labels=False)
-        lack = Problem("unlabelled", str(data), f"fit to predict, but not to train on. {error}")
+        lack = Problem(
+            "unlabelled", str(data), f"usable for prediction, but not for training. {error}"
+        )
         dataset = replace(dataset, layout="unlabelled images", problems=(lack, *dataset.problems))
     protect_dataset(sheet, dataset)
     problems, blank = index_problems(dataset), list[str]()

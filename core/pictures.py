@@ -94,14 +94,11 @@ def save_sheet(rows: Sequence[Sequence[Tile | None]], path: Path) -> None:
 
 def save_confusion(predictions: Predictions, classes: Sequence[str], path: Path) -> None:
     """The confusion matrix, shaded by row. Of very many classes, those with the most mistakes."""
-    labels, predicted = predictions.labels, predictions.predicted
-    mistakes = np.bincount(labels[~predictions.correct], minlength=len(classes))
+    mistakes = np.bincount(predictions.labels[~predictions.correct], minlength=len(classes))
     drawn = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES_DRAWN])
     names = [classes[label] for label in drawn]
-    counts = np.array(
-        [np.bincount(predicted[labels == label], minlength=len(classes))[drawn] for label in drawn]
-    )
-    totals = np.bincount(labels, minlength=len(classes))[drawn, None].clip(min=1)
+    rows = predictions.confusion(drawn, len(classes))
+    counts, totals = rows[:, drawn], rows.sum(axis=1, keepdims=True).clip(min=1)
     side = 3 + 0.3 * len(names)
     with drawing(path, side, side) as canvas:
         axes = canvas.subplots()

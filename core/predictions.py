@@ -82,6 +82,11 @@ class Predictions:
     def accuracy(self) -> float:
         return float(self.correct[self.labels != UNLABELLED].mean())
 
+    def confusion(self, true: Integers, classes: int) -> Integers:
+        """The rows of the confusion matrix for some `true` classes."""
+        rows = (self.predicted[self.labels == label] for label in true)
+        return np.array([np.bincount(row, minlength=classes) for row in rows])
+
 
 def predict_rows(
     model: Model,

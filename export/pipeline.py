@@ -18,8 +18,8 @@ from modekit.core.scores import Integers
 from modekit.export import threshold
 from modekit.export.float16 import refuse_overflow, to_float16
 from modekit.export.graph import trace
+from modekit.export.int8 import to_int8
 from modekit.export.novelty import Novelty, fit_novelty
-from modekit.export.precision import to_int8
 from modekit.export.triton import place_in, write_model
 from modekit.export.verify import Comparison, compare, drawn_images
 from modekit.train.engine.method import Method

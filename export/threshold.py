@@ -33,7 +33,7 @@ def check_request(accuracy: float | None, min_confidence: float | None, labelled
 def index_labelled(folder: StrPath, card: Card) -> DomainDataset:
     dataset = index_dataset(folder, model_classes=card.classes)
     for problem in dataset.problems:
-        log.warning("%s: %s: %s", problem.kind, problem.path, problem.message)
+        log.warning("%s", problem)
     return dataset
 
 

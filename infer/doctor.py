@@ -11,6 +11,7 @@ from modekit.core.findings import Finding
 from modekit.infer.runtime import conflict, installed_builds, open_session, ort
 
 _PROBE = (1, 1, 3, 3)
+_HEIF_FIX = "They need the extra 'heif': pip install pillow-heif"
 
 
 def _message(*fields: tuple[int, int | bytes]) -> bytes:
@@ -53,6 +54,3 @@ def runtime_findings() -> list[Finding]:
             findings.append(Finding(f"predicting on {device}", works, detail))
     heif = find_spec("pillow_heif") is not None
     return [*findings, Finding("HEIC photos", heif, "pillow-heif" if heif else _HEIF_FIX)]
-
-
-_HEIF_FIX = "They need the extra 'heif': pip install pillow-heif"

@@ -114,7 +114,7 @@ def predict(
             if keep or (keep is None and not file):
                 rows.append(row)
     for problem in problems:
-        log.warning("%s: %s: %s", problem.kind, problem.path, problem.message)
+        log.warning("%s", problem)
     failures += (Failure(p.path, p.message) for p in problems if p.kind == "unreadable")
     return PredictResult(rows, failures, images, resumed, predictor.device)
 

@@ -27,7 +27,9 @@ def test_every_package_is_listed(repository):
     assert found == set(listed["packages"])
 
 
-@pytest.mark.parametrize("package", ["core", "export", "infer", "theory", "train", "train.sweep"])
+@pytest.mark.parametrize(
+    "package", ["core", "export", "infer", "infer.server", "theory", "train", "train.sweep"]
+)
 def test_every_public_name_is_in_the_manual(package, repository):
     words = set(re.findall(r"\w+", (repository / "docs/python.md").read_text()))
     assert set(importlib.import_module(f"modekit.{package}").__all__) <= words

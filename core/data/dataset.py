@@ -30,6 +30,9 @@ class Problem:
     path: str
     message: str
 
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.path}: {self.message}"
+
 
 class Entry(NamedTuple):
     """One image, as a layout's reader finds it.

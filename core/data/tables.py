@@ -30,7 +30,7 @@ _MOST_OF_A_KIND = 200  # more are notes on single images
 
 @dataclass
 class Tables:
-    """`unused` has the reason for each table passed over, and `errors` what the user can mend.
+    """`unused` has the reason for each table passed over, and `errors` what the user can fix.
 
     A `standard` table lies at the top, and has the columns `path` and `label`.
     """

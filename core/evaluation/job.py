@@ -73,7 +73,7 @@ def evaluate(
         protect_inputs(output, chain([getattr(model, "path", folder)], dataset.inputs()))
     log.info("Layout: %s", dataset.layout)
     for problem in dataset.problems:
-        log.warning("%s: %s: %s", problem.kind, problem.path, problem.message)
+        log.warning("%s", problem)
     dataset = images_to_score(dataset)
     seen, digests = source_digests(model), list[int]()
     collect = (lambda images: digests.extend(map(digest, images))) if seen else None

@@ -105,10 +105,9 @@ def _matrix(found: Predictions, classes: Sequence[str]) -> list[tuple[str, int, 
     wrong, count = found[~found.correct], len(classes)
     confused = np.bincount(np.concatenate([wrong.labels, wrong.predicted]), minlength=count)
     shown = np.sort(np.argsort(-confused, kind="stable")[:_MATRIX_CLASSES])
-    rows = (np.bincount(found.predicted[found.labels == label], minlength=count) for label in shown)
     return [
         (classes[label], int(row.sum()), row[shown].tolist())
-        for label, row in zip(shown, rows, strict=True)
+        for label, row in zip(shown, found.confusion(shown, count), strict=True)
     ]
 
 

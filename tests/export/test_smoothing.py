@@ -3,7 +3,7 @@ import onnx
 from onnx import numpy_helper
 
 from modekit.export.graph import tidy
-from modekit.export.precision import to_int8
+from modekit.export.int8 import to_int8
 from modekit.export.smoothing import smoothed
 from modekit.infer.runtime import ort
 

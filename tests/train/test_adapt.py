@@ -195,7 +195,7 @@ def test_bad_input_leaves_nothing_behind(good_run, quick, put, onnx_file):
         ({"run": onnx_file}, "is not a run"),
         (
             {"run": quick(method="arm", out="arm", settings={"context_width": 4}).run},
-            "cannot train on",
+            "cannot fine-tune",
         ),
     ]:
         with pytest.raises(InputError, match=fault):

@@ -50,7 +50,7 @@ class Terms:
 class Risks:
     """Cross-entropies on the sources' validation images.
 
-    `shuffled`, with their styles dealt anew, would equal `clean` if style were independent of
+    `shuffled`, with their styles permuted, would equal `clean` if style were independent of
     content.
     """
 

@@ -1,4 +1,4 @@
-"""Adapting a network, by training it on."""
+"""Adapting a network, by fine-tuning it."""
 
 from copy import deepcopy
 from dataclasses import dataclass

@@ -9,7 +9,7 @@ from modekit.core.console import log
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath, write_json
 from modekit.core.labelling.read import read_labels
-from modekit.core.run import Run, open_run, recent_runs
+from modekit.core.run import Run, open_run
 from modekit.train.adaptation import evidence
 from modekit.train.adaptation.head import adapt_head
 from modekit.train.adaptation.job import Job
@@ -32,6 +32,7 @@ from modekit.train.runs import folder
 from modekit.train.runs.description import StoredMethod
 from modekit.train.runs.images import RunImages, record_of
 from modekit.train.runs.load import TrainedModel, load_run
+from modekit.train.runs.resume import find_run
 from modekit.train.runs.site import find_site
 from modekit.train.teacher import cached_model, open_teacher
 
@@ -47,7 +48,7 @@ def adapt(
     settings: Mapping[str, object] | None = None,
     resume: bool = False,
 ) -> AdaptResult:
-    """Train a run on, so that it suits a site whose images have no labels.
+    """Fine-tune a run on a site's unlabelled images.
 
     Args:
         run: The parent. By default the newest under `runs/`.
@@ -72,7 +73,7 @@ def adapt(
     paths = {"parent": run, "target": target, "teacher": teacher, "labels": labels, "data": data}
     places = {key: path and _absolute(path) for key, path in paths.items()}
     request = Request.model_validate(places | {"given": merge(settings or {})})
-    if earlier := _to_resume(out) if resume else None:
+    if earlier := find_run(out, lambda manifest: "adapt" in manifest) if resume else None:
         request = request.resumed(earlier)
         if earlier.finished:
             log.info("It has already finished")
@@ -88,7 +89,7 @@ def _adapt(request: Request, out: StrPath | None) -> AdaptResult:
     parent = load_run(request.parent, device=str(request.given.get("device", "auto")))
     card, options, probe = parent.card, request.options(), is_probe(parent.settings)
     if not isinstance(parent.method, StoredMethod):
-        raise InputError(f"{card.method} changes the network in a way that adapt cannot train on.")
+        raise InputError(f"{card.method} changes the network in a way that adapt cannot fine-tune.")
     settings = request.settings(parent.settings, tuple(card.sources), bool(card.adapted))
     cache = cache_folder(settings.data.cache)
     whole = find_site(parent, request.target, 0, request.data)
@@ -117,16 +118,6 @@ def _adapt(request: Request, out: StrPath | None) -> AdaptResult:
 def _absolute(path: StrPath) -> str:
     """A name that is no path, such as a domain's, stays as it is."""
     return str(Path(path).resolve()) if Path(path).exists() else os.fspath(path)
-
-
-def _to_resume(out: StrPath | None) -> Run | None:
-    if out is None:
-        runs = [run for run in recent_runs() if "adapt" in run.manifest()]
-    else:
-        runs = [run for run in [Run(Path(out))] if run.started]
-    if not runs:
-        log.warning("There is no run to resume, so a new one starts")
-    return min(runs, key=lambda run: run.finished, default=None)
 
 
 def _sources(parent: TrainedModel, request: Request, keep_pixels: bool) -> Sources | None:

@@ -182,7 +182,7 @@ def _resumed(out: Path, given: Flat, budget: float | None) -> State:
             f"Cannot resume {out} with other settings: {'; '.join(changes)}. "
             "Leave them out, or start a new run."
         )
-    log.info("Taking up %s", out)
+    log.info("Resuming %s", out)
     recipes = {name: merge(recipe, _movable(merged)) for name, recipe in state.recipes.items()}
     changed = {"given": merged, "recipes": recipes, "budget": budget or state.budget}
     return state.model_copy(update=changed)

@@ -126,7 +126,7 @@ def _load_shards(
         raise InputError(
             f"{len(broken)} of {len(indexed)} images cannot be read, more than the "
             f"{data.max_broken:.0%} allowed: {examples}. 'modekit check' lists them all. "
-            "Mend them, or raise the limit with --set data.max_broken=SHARE."
+            "Fix them, or raise the limit with --set data.max_broken=SHARE."
         )
     return shards, broken, blank
 
@@ -152,7 +152,7 @@ def _report(problems: Iterable[Problem]) -> None:
         by_kind[problem.kind].append(problem)
     for kind, found in by_kind.items():
         for problem in found[:_PROBLEMS_SHOWN]:
-            log.warning("%s: %s: %s", kind, problem.path, problem.message)
+            log.warning("%s", problem)
         if len(found) > _PROBLEMS_SHOWN:
             log.warning(
                 "%s: %d more; 'modekit check' lists all", kind, len(found) - _PROBLEMS_SHOWN

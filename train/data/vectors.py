@@ -60,7 +60,7 @@ class VectorCache:
         stripes = np.stack([3 * rows, 5 * columns, rows * columns // 7], axis=-1)
         self._test_vector = compute(stripes[None].astype(np.uint8))
         self.width = self._test_vector.shape[1]
-        self._mending(self._check)
+        self._repairing(self._check)
 
     def __call__(self, images: Pixels) -> Vectors:
         digests = np.array([digest(image) for image in images], np.uint64)
@@ -68,15 +68,15 @@ class VectorCache:
 
     def missing(self, digests: Digests) -> int:
         """How many of these images are still to be computed."""
-        return len(self._mending(lambda: self._read(digests, np.arange(len(digests)))))
+        return len(self._repairing(lambda: self._read(digests, np.arange(len(digests)))))
 
     def lookup(
         self, digests: Digests, pixels: Callable[[Integers], Pixels], show: bool = True
     ) -> Vectors:
         """A vector for each digest. `pixels` is asked for the positions that have none yet."""
-        return self._mending(lambda: self._lookup(digests, pixels, show))
+        return self._repairing(lambda: self._lookup(digests, pixels, show))
 
-    def _mending(self, job: Callable[[], T]) -> T:
+    def _repairing(self, job: Callable[[], T]) -> T:
         try:
             return job()
         except _Unusable as cause:

@@ -101,7 +101,7 @@ class StoredMethod(Method):
         return self._beta
 
     def loss(self, batch: Batch) -> Losses:
-        raise InputError("A loaded run only predicts. To train on from it, give it as --init.")
+        raise InputError("A loaded run only predicts. To fine-tune it, give it as --init.")
 
 
 def bare_classifier(settings: Settings, card: Card) -> Classifier:

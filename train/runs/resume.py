@@ -1,7 +1,9 @@
 """Finding a run to go on with, and making sure that it is the same run."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from modekit.core.console import command_line, log
 from modekit.core.errors import InputError, listing
@@ -20,21 +22,24 @@ from modekit.train.runs.load import stored_settings
 from modekit.train.styles.mechanism import StyleMechanism
 
 
-def run_to_resume(out: StrPath | None, data: StrPath) -> Run | None:
-    """The run at `out`. Without one, the newest on this data, an unfinished one before others."""
-    if out is not None:
-        runs = [run for run in [Run(Path(out))] if run.started]
+def find_run(out: StrPath | None, wanted: Callable[[dict[str, Any]], bool]) -> Run | None:
+    """The run at `out`, or else the newest with a `wanted` manifest, unfinished ones first."""
+    if out is None:
+        runs = [run for run in recent_runs() if wanted(run.manifest())]
     else:
-        runs = [run for run in recent_runs() if run.manifest()["data"] == str(Path(data).resolve())]
-        runs = [run for run in runs if "adapt" not in run.manifest()]
-        runs.sort(key=lambda run: run.finished)
+        runs = [run for run in [Run(Path(out))] if run.started]
     if not runs:
         log.warning("There is no run to resume, so a new one starts")
-        return None
-    if "adapt" in runs[0].manifest():
-        raise InputError(f"{runs[0].path} is an adaptation. Resume it with 'modekit adapt'.")
-    log.info("Taking up %s", runs[0].path)
-    return runs[0]
+    return min(runs, key=lambda run: run.finished, default=None)
+
+
+def run_to_resume(out: StrPath | None, data: StrPath) -> Run | None:
+    place = str(Path(data).resolve())
+    if run := find_run(out, lambda manifest: manifest["data"] == place and "adapt" not in manifest):
+        if "adapt" in run.manifest():
+            raise InputError(f"{run.path} is an adaptation. Resume it with 'modekit adapt'.")
+        log.info("Resuming %s", run.path)
+    return run
 
 
 def resumed_settings(run: Run, given: Flat) -> Settings:

@@ -174,7 +174,7 @@ def _describe(dataset: DomainDataset, variants: Sequence[Variant]) -> None:
     """What shows without decoding. The rest is in each run's log."""
     problems = index_problems(dataset, any(v.settings.augment.flip for v in variants))
     for problem in problems[:_PROBLEMS_SHOWN]:
-        log.warning("%s: %s: %s", problem.kind, problem.path, problem.message)
+        log.warning("%s", problem)
     if len(problems) > _PROBLEMS_SHOWN:
         log.warning("%d more problems; 'modekit check' lists all", len(problems) - _PROBLEMS_SHOWN)
     log.info("Classes: %s", listing(dataset.classes, 100))

@@ -65,7 +65,7 @@ def _train(task: Task) -> Record:
     )
     if result.target_accuracy is None:
         raise ModekitError(
-            f"No image of the target could be scored. Mend it, and delete {run.path}."
+            f"No image of the target could be scored. Fix that, and delete {run.path}."
         )
     if (card := run.card()).adapted_to:
         raise adapted_error(card)

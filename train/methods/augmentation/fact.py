@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 
-import torch
 from pydantic import Field
 from torch.nn import functional as F
 
@@ -12,6 +11,7 @@ from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Setup
 from modekit.train.engine.update import Updater
 from modekit.train.methods.shared.amplitude import AmplitudeMixing, AmplitudeOptions
+from modekit.train.methods.shared.averaging import update_average
 
 
 class FACTOptions(AmplitudeOptions):
@@ -43,9 +43,5 @@ class FACT(AmplitudeMixing):
     def step(self, batch: Batch, update: Updater) -> Losses:
         losses = super().step(batch, update)
         momentum = min(1 - 1 / (batch.step + 2), self.options.teacher_momentum)
-        with torch.no_grad():
-            for old, new in zip(
-                self.teacher.parameters(), self.classifier.parameters(), strict=True
-            ):
-                old.lerp_(new, 1 - momentum)
+        update_average(self.teacher, self.classifier, momentum)
         return losses

@@ -14,6 +14,7 @@ from modekit.train.engine.method import Losses, Setup
 from modekit.train.engine.update import Updater
 from modekit.train.hardware.distributed import gathered
 from modekit.train.methods.representation.jigen import JiGen, JiGenOptions
+from modekit.train.methods.shared.averaging import update_average
 
 _WIDTH = 128
 _EMPTY = -1
@@ -68,9 +69,6 @@ class EISNet(JiGen):
 
     def step(self, batch: Batch, update: Updater) -> Losses:
         losses = super().step(batch, update)
-        copies = [(self.slow_network, self.classifier), (self.slow_embedding, self.embedding)]
-        with torch.no_grad():
-            for slow, fast in copies:
-                for old, new in zip(slow.parameters(), fast.parameters(), strict=True):
-                    old.lerp_(new, 1 - self.options.encoder_momentum)
+        update_average(self.slow_network, self.classifier, self.options.encoder_momentum)
+        update_average(self.slow_embedding, self.embedding, self.options.encoder_momentum)
         return losses
