@@ -168,6 +168,12 @@ def test_the_published_comparisons_are_what_the_records_give(answers, repository
     assert published and published == figures(answers["lines"]())
 
 
+def test_the_published_table_of_methods_is_what_the_records_give(repository):
+    table = "\n".join(runpy.run_path(str(repository / "results/rivals.py"))["lines"]())
+
+    assert table in (repository / "docs/results.md").read_text()
+
+
 @pytest.mark.parametrize(
     ("differences", "judged"),
     [
