@@ -61,7 +61,8 @@ def weigh(card: Card, opinion: Opinion, found: Predictions) -> tuple[Referee, li
             counts = f"counts {weight:.0%}" if weight else "does not count"
             notes.append(
                 f"The referee {counts}: on the sources' {images.sum():,.0f} validation images "
-                f"its accuracy is {its:.1%}, and the model's {ours:.1%}."
+                f"its accuracy is {its:.1%}, and the model's {ours:.1%}. "
+                "To count fully, it must make far fewer mistakes there."
             )
     related = _taught(other, card) or _taught(card, other)
     if related:
