@@ -6,6 +6,7 @@ from math import ceil
 from pathlib import Path
 
 from modekit.train.sweep import table
+from modekit.train.sweep.render import percent
 
 SWEEP = Path(__file__).parent / "digits"
 SIDE_BY_SIDE = 4
@@ -18,8 +19,7 @@ def entries() -> list[str]:
         mean, error = row.mean.mean, row.mean.error
         if mean is None or error is None or not row.mean.complete:
             raise SystemExit(f"{row.method} lacks runs. Finish the sweep first.")
-        accuracy = f"{100 * mean:.1f} ± {100 * error:.1f}"
-        found.append((mean, f"`{row.method}` | {accuracy} | {row.cost:.1f}"))
+        found.append((mean, f"`{row.method}` | {percent(row.mean)} | {row.cost:.1f}"))
     return [cells for _, cells in sorted(found, reverse=True)]
 
 

@@ -41,9 +41,9 @@ def grids(table: Table) -> list[Grid]:
     against = [f"vs {table.baseline}", "cost"] if table.baseline else []
     main = [["method", *table.targets, "mean", *against, "minutes"]]
     for row in table.rows:
-        cells = [row.method, *map(_percent, [*row.targets.values(), row.mean])]
+        cells = [row.method, *map(percent, [*row.targets.values(), row.mean])]
         if table.baseline:
-            cells += [_percent(row.difference, "+"), _number(row.cost)]
+            cells += [percent(row.difference, "+"), _number(row.cost)]
         main.append([*cells, _number(row.minutes)])
     chosen = [["method", "target", "seed", "draw", "step", "settings"]]
     for row in table.rows:
@@ -59,7 +59,7 @@ def _figures(row: Row) -> list[Figure | None]:
     return [*row.targets.values(), row.mean, row.difference]
 
 
-def _percent(figure: Figure | None, sign: str = "") -> str:
+def percent(figure: Figure | None, sign: str = "") -> str:
     if figure is None:
         return ""
     mean = "-" if figure.mean is None else f"{100 * figure.mean:{sign}.1f}"
