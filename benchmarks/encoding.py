@@ -35,8 +35,8 @@ def encoder(backbone: str, cache: Path, **given: object):
     [features] = feature_caches(classifier, backbone, settings.size, cache)
 
     def encode(paths: list[str]) -> np.ndarray:
-        shard = load_shard("images", paths, settings.frame, cache, keep_pixels=False)
-        return features.lookup(shard.digests, shard.pixels.__getitem__)
+        shard = load_shard("images", paths, settings.frame, cache, "none")
+        return features.lookup(shard.keys["digest"], shard.pixels.__getitem__)
 
     return classifier, settings.frame, encode
 

@@ -21,7 +21,6 @@ from modekit.core.run import Run
 from modekit.theory.diagnosis.assess import assess
 from modekit.theory.diagnosis.estimators import Calibration, cot
 from modekit.theory.diagnosis.labels import from_random_sample
-from modekit.theory.diagnosis.referee import Opinion
 from modekit.theory.diagnosis.results import Assessment
 from modekit.train.hardware.cpu import keep_freed_memory
 
@@ -37,7 +36,7 @@ class Pair:
     plain: dict[str, float]
     alone: Assessment
     refereed: Assessment | None
-    opinion: Opinion | None
+    opinion: sites.Opinion | None
 
     @property
     def part(self) -> str:
@@ -52,7 +51,7 @@ def pairs_of(name: str, data: Path, out: Path) -> Iterator[Pair]:
         found = case.seen.predictions
         plain = {"validation": calibration.accuracy, "confidence": found.confidence.mean()}
         plain["COT"] = cot(found.probabilities, calibration.class_mix)
-        refereed = opinion and assess(card, case.seen, None, 0, (opinion,))
+        refereed = opinion and assess(card, case.seen, None, 0, opinion[0], opinion[1:])
         alone = assess(card, case.seen, None, 0)
         yield Pair(case, calibration.accuracy, plain, alone, refereed, opinion)
 
@@ -122,7 +121,7 @@ def report_labels(pairs: list[Pair]) -> None:
         predicted = pair.case.seen.predictions.predicted
         right, agrees = (
             predicted == pair.case.labels,
-            predicted == pair.opinion.probabilities.argmax(1),
+            predicted == pair.opinion[1].argmax(1),
         )
         row, skipped = [pair.case.name], np.zeros(LABELS, bool)
         for narrowed in (False, True):

@@ -17,15 +17,18 @@ from modekit.core.data.index import index_dataset
 from modekit.core.data.site import Site
 from modekit.core.files import cache_home
 from modekit.core.predictions import predict_rows
-from modekit.core.run import Run
+from modekit.core.scores import Floats
 from modekit.theory.diagnosis.observation import Observation, observe
-from modekit.theory.diagnosis.referee import Opinion
+from modekit.theory.diagnosis.referee import weigh
+from modekit.theory.diagnosis.results import Referee
 from modekit.train import TrainedModel, load_run, train, train_auto
 from modekit.train.runs.images import RunImages
 from modekit.train.teacher import open_teacher
 
+Opinion = tuple[Referee, Floats]
+
 _DIGITS = {"backbone": "convnet", "steps": 400, "lr": 2e-3, "settings": {"augment.flip": False}}
-_SHORT, _LONG = {"size": 96, "steps": 150, "lr": 2e-3}, {"size": 96, "epochs": 3}
+_SHORT, _LONG = {"size": 96, "steps": 150, "lr": 2e-3}, {"size": 96, "epochs": 3, "lr": 1e-3}
 _DIGIT_SOURCES = ("mnist,usps", "mnist,mnist_m", "mnist_m,usps", "mnist", "mnist_m", "usps")
 # Each model by its name: the data, whether it has a referee, and how it is trained.
 MODELS: dict[str, tuple[str, bool, dict[str, Any]]] = {
@@ -125,15 +128,15 @@ def _measure(name: str, data: Path, out: Path) -> Iterator[Case]:
 
 def _ask_referee(name: str, data: Path, out: Path) -> Iterator[Opinion]:
     """The referee is what --auto makes of the model's own sources."""
-    card = Run(out / name).card()
-    sources = list(card.sources)
+    model = load_run(out / name)
+    sources = list(model.card.sources)
     run = train_auto(data, sources=sources, out=out / f"auto-{','.join(sources)}", resume=True)
     referee = open_teacher(run.run, cache_home(), torch.device("cpu"))
     for case in cases(name, data, out):
         paths = [str(Path(path).absolute()) for path in case.seen.paths]
         dataset = DomainDataset.of(out, "listed", [Entry(path, "", "site") for path in paths])
-        answers = referee.answers(dataset, card.classes)
-        yield Opinion(referee.card, answers[np.argsort(np.argsort(paths))])
+        answers = referee.answers(dataset, model.card.classes)[np.argsort(np.argsort(paths))]
+        yield weigh(model, referee.model, answers, case.seen.predictions)[0], answers
 
 
 def _kept(file: Path, items: Iterator[Any]) -> list[Any]:

@@ -19,11 +19,10 @@ import torch
 from common import hardware, interleaved, run
 
 from modekit.cli.show import table
-from modekit.core.data.index import index_dataset
 from modekit.core.data.shapes import draw_shapes
-from modekit.core.images import Frame
 from modekit.train.data.batches import Batches
-from modekit.train.data.sources import Sources, load_sources
+from modekit.train.data.dataset import Dataset
+from modekit.train.data.sources import Sources
 from modekit.train.engine.method import updater_for, use_bfloat16
 from modekit.train.hardware.devices import choose_device, uses_bfloat16
 from modekit.train.methods.registry import build_method, resolve
@@ -74,8 +73,8 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     with tempfile.TemporaryDirectory() as folder:
         draw_shapes(Path(folder), each=4)
-        frame, settings = Frame((given.size, given.size)), resolve(COMMON)
-        sources = load_sources(index_dataset(folder), frame, settings.data, 0)
+        settings = resolve(COMMON | {"size": given.size})
+        sources = Dataset(folder, settings.data).sources(settings)
     if given.only:
         interleaved({given.only: our_step(given.only, sources, device)}, given.rounds)
         return

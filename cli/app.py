@@ -68,13 +68,16 @@ class _Notes(logging.Handler):
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0, with 2 for bad usage or input, and with 1 for anything else."""
+    from modekit.core.stopping import handling_signals
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("modekit")
     log.handlers, log.propagate = [_Notes()], False
     log.setLevel(logging.INFO)
     try:
-        app(arguments, prog_name="modekit")
+        with handling_signals():
+            app(arguments, prog_name="modekit")
     except Exception as error:
         from modekit.cli.show import printable
         from modekit.core.errors import InputError, ModekitError

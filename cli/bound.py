@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
-from modekit.cli.models import AnyModel, Device, Target, is_onnx, open_model, open_target
+from modekit.cli.models import AnyModel, Device, Target, open_model, open_target
 from modekit.cli.show import Json, say, table
 from modekit.cli.site import Baseline, FailOn, Report, Seed, check_report, conclude, show_site
 from modekit.cli.training import MovedData, OwnMethod
@@ -48,6 +48,7 @@ def bound(
 ) -> None:
     """Say how far a site is, and estimate Theorem 2's terms."""
     from modekit import theory
+    from modekit.core.model import is_onnx
 
     check_report(report, model, target, baseline, data, method and method.rpartition(":")[0])
     constants = theory.Constants(b0, b1, loss_cap, diameter, weight_lipschitz, confidence)

@@ -28,6 +28,7 @@ def demo(
     from modekit.core.console import only_warnings
     from modekit.core.data.shapes import LIGHT_ON_DARK, draw_shapes
     from modekit.core.files import require_empty
+    from modekit.core.run import keeping_last_run
     from modekit.export import export
     from modekit.infer import Predictor, predict
     from modekit.theory import diagnose, write_report
@@ -41,7 +42,7 @@ def demo(
     unseen, site = data / _SITE, out / "new-site"
     tell = (lambda text: None) if json else say
 
-    with only_warnings():
+    with only_warnings(), keeping_last_run():
         tell(f"1. Drawing light shapes in four styles, and dark ones for a new site: {_SITE}.")
         draw_shapes(data, seed=seed, styles=[*LIGHT_ON_DARK, _SITE])
         truth = _draw_without_labels(site, seed + 1)
@@ -99,7 +100,9 @@ def _fill_in(labels: Path, truth: dict[str, str]) -> None:
     """What a person would do on the page of `modekit label`."""
     header, *rows = csv.reader(labels.read_text("utf-8-sig").splitlines())
     with labels.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([header, *((path, truth[Path(path).name]) for path, _ in rows)])
+        csv.writer(file).writerows(
+            [header, *((*row[:-1], truth[Path(row[0]).name]) for row in rows)]
+        )
 
 
 def _train(data: Path, method: str, out: Path, steps: int, seed: int) -> "TrainResult":

@@ -161,6 +161,9 @@ def evaluate(
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Write a page that shows the mistakes.")
     ] = None,
+    include_seen: Annotated[
+        bool, Option("--include-seen", help="Also score images that it was trained on.")
+    ] = False,
     layout: Layout = None,
     lists: Lists = None,
     columns: Columns = None,
@@ -174,6 +177,7 @@ def evaluate(
     result = core.evaluate(
         open_model(model, device),
         folder,
+        include_seen=include_seen,
         confusion=confusion,
         mistakes=mistakes,
         report=report,
@@ -191,6 +195,10 @@ def evaluate(
 def _show(result: "Evaluation") -> None:
     say(f"Accuracy: {percent(result.accuracy)} on {result.images} images")
     say(f"Its 95% interval: {_between(result.accuracy_interval)}")
+    if result.includes_seen:
+        say(f"It was trained or validated on {result.trained_on} of them, which flatters it.")
+    elif result.trained_on:
+        say(f"Left out: {result.trained_on} images that it was trained or validated on.")
     if result.adapted_to:
         sites = ", ".join(result.adapted_to)
         say(f"The model was adapted to {sites}. A score there is not that of an unseen domain.")

@@ -13,7 +13,7 @@ from modekit.cli import data
 
 Preset = Annotated[
     str | None,
-    Option(metavar="NAME", help="cpu, best, or a published recipe such as pacs or domainbed."),
+    Option(metavar="NAME", help="best, or a published recipe such as pacs or domainbed."),
 ]
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings.")]
 Assignments = Annotated[
@@ -34,7 +34,7 @@ _FLAGS = {
     ),
     "model.pretrained": _flag(bool, "Download weights. [default: yes]"),
     "model.weights": _flag(Path, "The backbone's weights.", "FILE"),
-    "size": _flag(str, "[default: 160 on a CPU, or 96 with a --method; 224 on a GPU]", "N|HxW"),
+    "size": _flag(str, "[default: 160 on a CPU, 224 on a GPU]", "N|HxW"),
     "fit": _flag(
         Literal["squash", "pad", "crop"], "How an image reaches the size. [default: squash]"
     ),
@@ -42,7 +42,7 @@ _FLAGS = {
     "steps": _flag(int, "The length in steps, in place of epochs."),
     "batch_size": _flag(int, "Over all sources. [default: 32]"),
     "optimizer.lr": _flag(
-        float, "The peak learning rate. [default: 0.001, or 0.002 in the preset cpu]"
+        float, "The peak learning rate. [default: 0.002 on a CPU, 0.001 on a GPU]"
     ),
     "seed": _flag(int, "The seed, or a sweep's first. [default: 0]"),
     "select_by": _flag(

@@ -6,17 +6,16 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from modekit.cli import options, show
-from modekit.cli.data import Data
 from modekit.cli.show import Json, print_json, say
 
 
 @options.takes_settings
 def sweep(
-    data: Data,
+    data: Annotated[list[Path], Argument(metavar="DATA...", help="Folders of images, or tables.")],
     out: Annotated[Path, Option(metavar="DIR", help="New, or a sweep to go on with.")],
     methods: Annotated[
         str | None,
-        Option(metavar="A,B", help="Methods or variants. [default: --config's variants]"),
+        Option(metavar="A,B", help="Methods, auto, or variants. [default: --config's variants]"),
     ] = None,
     targets: Annotated[
         str | None, Option("--targets", "--target", metavar="A,B", help="[default: each domain]")
@@ -83,7 +82,7 @@ def _duration(seconds: float) -> str:
 
 
 def table(
-    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Sweeps on one data set.")],
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Sweeps on the same data.")],
     select: Annotated[
         Literal["validation", "leave-one-out", "oracle"],
         Option(help="What chooses the settings and the checkpoint."),
@@ -91,19 +90,20 @@ def table(
     baseline: Annotated[
         str | None, Option(metavar="NAME", help="The row to compare with. [default: erm]")
     ] = None,
+    metric: Annotated[Literal["accuracy", "balanced-accuracy"], Option()] = "accuracy",
     format: Annotated[Literal["text", "markdown", "latex", "csv", "json"], Option()] = "text",
     json: Json = False,
 ) -> None:
     """Print the means and standard errors of sweeps."""
     from modekit.train import sweep as sweeps
-    from modekit.train.sweep.render import caption, grids
+    from modekit.train.sweep.render import caption, grids, is_of_settings
 
-    result = sweeps.table(folders, select=select, baseline=baseline)
+    result = sweeps.table(folders, select=select, baseline=baseline, metric=metric)
     if json or format == "json":
         return print_json(result)
     if format != "text":
         return say(sweeps.format_table(result, format).removesuffix("\n"))
     say(caption(result))
-    for index, (header, *rows) in enumerate(grids(result)):
+    for header, *rows in grids(result):
         say()
-        show.table(header, rows, left=len(header) if index else 1)
+        show.table(header, rows, left=len(header) if is_of_settings(header) else 1)

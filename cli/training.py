@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from modekit.train import AutoResult, TrainResult
 
 RunFolder = Annotated[
-    Path | None, Argument(metavar="[RUN]", help="A run. [default: the newest under runs/]")
+    Path | None, Argument(metavar="[RUN]", help="A run. [default: the last finished here]")
 ]
 OwnMethod = Annotated[
     str | None, Option(metavar="FILE.py:Class", help="Your own, where the run needs its code.")
@@ -41,6 +41,9 @@ def train(
     budget: Annotated[
         float | None, Option(metavar="MINUTES", help="The time that --auto may take.")
     ] = None,
+    candidate: Annotated[
+        list[Path] | None, Option(metavar="FILE.toml", help="The recipe of one more for --auto.")
+    ] = None,
     settings: options.SettingFlags,
     preset: options.Preset = None,
     config: options.Config = None,
@@ -61,14 +64,17 @@ def train(
             target=target,
             out=out,
             budget=budget,
+            candidates=candidate or (),
             preset=preset,
             config=config,
             settings={"method": method, **given} if method else given,
             resume=resume,
         )
         return print_json(found) if json else _show_choice(found)
-    if budget is not None:
-        raise BadParameter("It caps --auto, and needs it.", param_hint="--budget")
+    if budget is not None or candidate:
+        raise BadParameter(
+            "It needs --auto.", param_hint="--candidate" if candidate else "--budget"
+        )
     result = training.train(
         data,
         target=target,
@@ -116,6 +122,8 @@ def _show(result: "TrainResult") -> None:
     say(f"Validation accuracy: {scored(result.validation_accuracy, result.validation_interval)}")
     if result.target_accuracy is not None:
         say(f"Target accuracy: {scored(result.target_accuracy, result.target_interval)}")
+    if result.target_balanced_accuracy is not None:
+        say(f"Its balanced accuracy: {percent(result.target_balanced_accuracy)}")
 
 
 def explore(

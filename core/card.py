@@ -1,10 +1,9 @@
 """The model card: all that travels with the weights, in a run and in an ONNX file."""
 
 import base64
-import json
 from hashlib import sha256
 from operator import not_
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,17 +13,19 @@ from pydantic import (
     Field,
     FiniteFloat,
     PositiveInt,
-    ValidationError,
     model_validator,
 )
 
 from modekit.core.depth import PixelRange
-from modekit.core.errors import InputError, explain
-from modekit.core.formats import CARD_FORMAT, check_format
+from modekit.core.files import parse_json
+from modekit.core.formats import CARD_FORMAT
 from modekit.core.images import Fit, Frame, Interpolation
 
 METADATA_KEY = "modekit"
 DIGITS = 6  # of a probability that is written out, and that a threshold is held against
+CHECKSUM_DIGITS = 4
+
+Hex = Annotated[str, Field(pattern="^[0-9a-f]{1,16}$")]
 
 
 def _is_none(value: object) -> bool:
@@ -118,12 +119,21 @@ class TeacherRecord(_Record):
 class Adaptation(_Record):
     """`parent` and `site` are names without their folders, as a card holds no local path.
 
-    `labelled` has the pixels' digest of each of the site's images whose label was learned.
+    A card lists no images. So that the site is known again, `sample` has the last `CHECKSUM_DIGITS`
+    of the pixel digests of some of its images, and `labelled` those of the ones whose labels were
+    learned. Each fits one in 65,536 of all images.
     """
 
     parent: str
     site: str
-    labelled: tuple[str, ...] = ()
+    labelled: tuple[Hex, ...] = ()
+    sample: tuple[Hex, ...] = Field(default=(), exclude_if=not_)
+
+    def shortened(self) -> Self:
+        """A run of format 2 has whole digests."""
+        own = {"labelled": self.labelled, "sample": self.sample}
+        short = {key: tuple(text[-CHECKSUM_DIGITS:] for text in own[key]) for key in own}
+        return self.model_copy(update=short)
 
 
 class Card(_Record):
@@ -180,6 +190,12 @@ class Card(_Record):
         return tuple(dict.fromkeys([*(each.site for each in self.adapted), *taught]))
 
     @property
+    def unlisted_sites(self) -> tuple[str, ...]:
+        """Those of them that it knows by their names alone."""
+        listed = {each.site for each in self.adapted if len(each.sample + each.labelled) > 3}
+        return tuple(site for site in self.adapted_to if site not in listed)
+
+    @property
     def has_rules(self) -> bool:
         return self.unknown is not None or self.min_confidence is not None
 
@@ -192,10 +208,4 @@ class Card(_Record):
 
     @classmethod
     def parse(cls, text: str, origin: object) -> "Card":
-        try:
-            document = json.loads(text)
-            check_format(document["format"], CARD_FORMAT, origin)
-            return cls.model_validate(document)
-        except (ValueError, KeyError, TypeError) as error:
-            cause = explain(error) if isinstance(error, ValidationError) else repr(error)
-            raise InputError(f"The model card of {origin} is damaged: {cause}.") from error
+        return parse_json(text, cls, f"The model card of {origin}", CARD_FORMAT)

@@ -32,7 +32,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 def explain(error: ValidationError) -> str:
     """Each field that failed validation, with its value and what was wrong with it."""
     faults = []
-    for fault in error.errors():
+    for fault in error.errors()[:10]:
         field = ".".join(part for part in fault["loc"] if isinstance(part, str))
         cause = fault["msg"].removeprefix("Value error, ")
         value = "" if isinstance(fault["input"], dict) else f"={fault['input']!r:.60}"

@@ -4,19 +4,19 @@ import json
 import os
 import secrets
 import shutil
-import signal
-import sys
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+from pydantic import TypeAdapter, ValidationError
 
-from modekit.core.errors import InputError
+from modekit.core.errors import InputError, explain
 
+T = TypeVar("T")
 StrPath = str | os.PathLike[str]
 _PARTIAL, _LOCK = ".partial-", ".lock"
 _SECONDS_TO_LOCK = 60
@@ -24,8 +24,7 @@ _SECONDS_TO_LOCK = 60
 
 def cache_home() -> Path:
     """Where modekit keeps what it can make again."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("MODEKIT_CACHE") or caches / "modekit")
+    return Path(os.environ.get("MODEKIT_CACHE") or user_cache_path("modekit", appauthor=False))
 
 
 def check_output(path: Path) -> None:
@@ -50,35 +49,23 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     It is not private, as `tempfile`'s are: on Windows, a file moved out of those stays so.
     """
     folder = parent / f"{_PARTIAL}{secrets.token_hex(6)}"
-    with _unwinding_on_sigterm():
-        folder.mkdir()
-        try:
-            with FileLock(folder / _LOCK):
-                yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """Where SIGTERM would end the process at once, let the open blocks clean up first."""
-    in_main = threading.current_thread() is threading.main_thread()
-    if not in_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    folder.mkdir()
     try:
-        yield
+        with FileLock(folder / _LOCK):
+            yield folder
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def remove_partials(folder: Path) -> None:
-    """Delete what killed writers left behind. A living writer holds its scratch folder's lock."""
+def remove_partials(folder: Path, sole_writer: bool = False) -> None:
+    """Delete what killed writers left behind. A living writer holds its scratch folder's lock.
+
+    A new, empty one may be about to be locked, unless the caller is the folder's `sole_writer`.
+    """
     for scratch in folder.glob(f"{_PARTIAL}*"):
         with suppress(OSError):  # which a Timeout is too
             old = time.time() - scratch.stat().st_mtime > _SECONDS_TO_LOCK
-            if old or any(path.name != _LOCK for path in scratch.iterdir()):
+            if sole_writer or old or any(path.name != _LOCK for path in scratch.iterdir()):
                 with FileLock(scratch / _LOCK, blocking=False):
                     pass
                 shutil.rmtree(scratch)
@@ -172,3 +159,34 @@ def read_text(path: Path, encoding: str | None = None, remedy: str = "") -> str:
         ) from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_json(
+    path: Path, kind: type[T], newest: int | None = None, remedy: str = "", **more: object
+) -> T:
+    try:
+        return parse_json(path.read_bytes(), kind, path, newest, remedy, **more)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def parse_json(
+    text: str | bytes,
+    kind: type[T],
+    name: object,
+    newest: int | None,
+    remedy: str = "",
+    **more: object,
+) -> T:
+    """A stored document, with `more` fields. A `format` above the `newest` is refused."""
+    try:
+        document = json.loads(text)  # pydantic's parser refuses a file name that is not UTF-8
+        if newest and (found := document["format"]) > newest:
+            raise InputError(
+                f"{name} has format {found}, and this modekit reads up to format {newest}. "
+                "Install a newer modekit."
+            )
+        return TypeAdapter(kind).validate_python(document | more if more else document)
+    except (ValueError, KeyError, TypeError) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else repr(error)
+        raise InputError(f"{name} is damaged: {cause}. {remedy}".strip()) from error

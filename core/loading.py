@@ -4,17 +4,22 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from itertools import islice
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from modekit.core.images import PADDING, Frame, ImageError, Pixels, load_image
 
 T = TypeVar("T")
 R = TypeVar("R")
+Keys = NDArray[np.void]  # of KEY
+
+KEY = np.dtype([("path", object), ("id", np.uint64), ("digest", np.uint64)])
 
 _LEAST_CONTRAST = 20  # of 255. Twelve bits in a file of sixteen reach 16
 
@@ -94,3 +99,43 @@ def is_blank(image: Pixels) -> bool:
 def digest(image: Pixels) -> int:
     """Sixty-four bits that copies of a picture share, whatever their names and metadata."""
     return int.from_bytes(blake2b(image.tobytes(), digest_size=8).digest())
+
+
+def file_id(path: str) -> int:
+    """Sixty-four bits of a file's SHA-256, which no name, place or size of a model changes.
+
+    They are 0 if it cannot be read.
+    """
+    with suppress(OSError, ValueError):
+        if os.path.isfile(path):  # noqa: PTH113 (speed)
+            with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+                hashed = sha256()
+                while part := file.read(2**16):  # `file_digest` is slow for small files
+                    hashed.update(part)
+            return int.from_bytes(hashed.digest()[:8])
+    return 0
+
+
+def identified(paths: Iterable[str], frame: Frame) -> Iterator[tuple[Decoded, Keys]]:
+    """As `decode_batches`, with each file's id and digest. A broken one has zeros."""
+
+    def read(some: list[str]) -> tuple[Decoded, Keys]:
+        batch, keys = decode(some, frame), np.zeros(len(some), KEY)
+        keys["path"], readable = some, batch.readable
+        keys["id"][readable] = [file_id(path) for path in keys["path"][readable]]
+        keys["digest"][readable] = [digest(image) for image in batch.images]
+        return batch, keys
+
+    return map_ahead(read, batched(paths, 32), min(cores(), 16))
+
+
+def keys_of(paths: Iterable[str], frame: Frame) -> Keys:
+    return np.concatenate([np.zeros(0, KEY), *(keys for _, keys in identified(paths, frame))])
+
+
+def to_hex(numbers: NDArray[np.uint64]) -> list[str]:
+    return [f"{number:016x}" for number in numbers.tolist()]
+
+
+def from_hex(texts: Iterable[str]) -> NDArray[np.uint64]:
+    return np.array([int(text, 16) for text in texts], np.uint64)

@@ -1,12 +1,15 @@
 """What a loaded run and an ONNX file have in common."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from modekit.core.card import Card
+from modekit.core.files import StrPath
 from modekit.core.images import Pixels
 from modekit.core.scores import Integers
 
@@ -50,6 +53,19 @@ class Inspectable(Protocol):
     def training_sample(self, count: int) -> TrainingSample | None:
         """None if the images are gone."""
         ...
+
+
+def is_onnx(path: StrPath | None) -> bool:
+    return path is not None and (Path(path).is_file() or Path(path).suffix.lower() == ".onnx")
+
+
+def as_model(model: Model | StrPath | None, device: str = "auto") -> Model:
+    """Open a run, by default the last one, or an ONNX file, which needs no torch."""
+    if model is not None and not isinstance(model, str | os.PathLike):
+        return model
+    from modekit import api
+
+    return (model if isinstance(model, api.Model) else api.load(model, device=device)).loaded
 
 
 def outputs_of(model: Model, images: Pixels) -> Outputs:

@@ -1,6 +1,6 @@
 """A model's answers on many images, beside what is known of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,9 +10,16 @@ from numpy.typing import NDArray
 from modekit.core.console import Bar, log
 from modekit.core.data.dataset import DomainDataset
 from modekit.core.images import Pixels
-from modekit.core.loading import Failure, decode_batches
+from modekit.core.loading import KEY, Failure, Keys, identified
 from modekit.core.model import Features, Model, Probabilities, outputs_of
-from modekit.core.scores import UNLABELLED, Floats, Integers
+from modekit.core.scores import (
+    UNLABELLED,
+    ClassScore,
+    Floats,
+    Integers,
+    class_scores,
+    group_accuracies,
+)
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,7 @@ class Predictions:
 
     `rows` are the images' places in their data set. `probabilities` has no columns where they
     were not kept. `novelty` and `features` are there if the model gives them, and the latter
-    were asked for.
+    were asked for. `keys` are there if the images were read from their files.
     """
 
     rows: Integers
@@ -33,6 +40,7 @@ class Predictions:
     failures: list[Failure] = field(default_factory=list)
     novelty: Floats | None = None
     features: Features | None = None
+    keys: Keys = field(default_factory=lambda: np.zeros(0, KEY))
 
     @classmethod
     def of(
@@ -49,6 +57,7 @@ class Predictions:
             predicted=probabilities.argmax(axis=1),
             confidence=probabilities.max(axis=1),
             probabilities=probabilities,
+            keys=np.zeros(count, KEY),
         )
 
     def __len__(self) -> int:
@@ -82,6 +91,19 @@ class Predictions:
     def accuracy(self) -> float:
         return float(self.correct[self.labels != UNLABELLED].mean())
 
+    @property
+    def balanced_accuracy(self) -> float:
+        return float(group_accuracies(self.correct, self.labels).mean())
+
+    def per_class(self, classes: Sequence[str]) -> dict[str, ClassScore]:
+        return dict(
+            zip(classes, class_scores(self.predicted, self.labels, len(classes)), strict=True)
+        )
+
+    def per_domain(self, names: Sequence[str]) -> dict[str, float]:
+        scores = group_accuracies(self.correct, self.domains).tolist()
+        return dict(zip((names[i] for i in np.unique(self.domains)), scores, strict=True))
+
     def confusion(self, true: Integers, classes: int) -> Integers:
         """The rows of the confusion matrix for some `true` classes."""
         rows = (self.predicted[self.labels == label] for label in true)
@@ -103,13 +125,12 @@ def predict_rows(
     failures: list[Failure] = []
     parts = []
     with Bar(title, len(rows)) as bar:
-        for batch in decode_batches(map(dataset.path, rows), model.card.frame):
+        for batch, keys in identified(map(dataset.path, rows), model.card.frame):
             outputs = outputs_of(model, batch.images)
             answers, features = outputs.probabilities, outputs.features if keep_features else None
             kept = answers if keep_probabilities else answers[:, :0].copy()
-            parts.append(
-                (answers.argmax(axis=1), answers.max(axis=1), kept, outputs.novelty, features)
-            )
+            best = answers.argmax(axis=1), answers.max(axis=1)
+            parts.append((*best, kept, outputs.novelty, features, keys[batch.readable]))
             if inspect:
                 inspect(batch.images)
             readable += batch.readable
@@ -121,8 +142,8 @@ def predict_rows(
     columns: list[Any] = [
         None if column[0] is None else np.concatenate(column) for column in zip(*parts, strict=True)
     ]
-    predicted, confidence, probabilities, novelty, features = columns
+    predicted, confidence, probabilities, *extra = columns
     labels, domains = dataset.labels_among(model.card.classes)[rows], dataset.domains[rows]
     return Predictions(
-        rows, labels, domains, predicted, confidence, probabilities, failures, novelty, features
+        rows, labels, domains, predicted, confidence, probabilities, failures, *extra
     )

@@ -1,26 +1,55 @@
 """The run folder: which files it has, and how to find and open it."""
 
-import json
-from collections.abc import Iterable
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
-from numbers import Real
 from pathlib import Path
 from random import Random
-from types import NoneType
-from typing import Any, ClassVar
+from typing import Any, TypeVar
 
-from modekit.core.card import Card
+from pydantic import BaseModel
+
+from modekit.core.card import Card, Hex
 from modekit.core.console import log
 from modekit.core.data.parquet import image_path
-from modekit.core.errors import InputError, listing
-from modekit.core.files import StrPath, read_text
-from modekit.core.formats import RUN_FORMAT, check_format
+from modekit.core.errors import InputError
+from modekit.core.files import StrPath, read_json, read_text, write_json
+from modekit.core.formats import RUN_FORMAT
 
-_Kind = type | tuple[type, ...]
+T = TypeVar("T")
 
 RUNS = Path("runs")
-_SPLIT_LISTS = ("classes", "domain_names", "files", "labels", "domains", "digests", "validation")
-_RESULT_FIGURES = ("final_loss", "seconds_per_step", "steps", "kept_step")
+_LAST = Path(".modekit-last-run")
+_remembering = ContextVar("remembering", default=True)
+
+
+class Manifest(BaseModel):
+    """`run.json`. docs/formats.md has the meanings."""
+
+    format: int = RUN_FORMAT
+    modekit: str = ""
+    data: str
+    settings: dict[str, Any]
+    code: dict[str, str | None] = {}
+    mechanism: str | None = None
+    skipped: dict[str, str] = {}
+    inherited: dict[str, list[Any]] = {}
+    adapt: dict[str, Any] | None = None
+
+
+class SplitRecord(BaseModel):
+    """`split.json`: the source images, and the rows that validate. Formats 1 and 2 lack `ids`."""
+
+    classes: list[str]
+    domain_names: list[str]
+    files: list[str]
+    labels: list[int]
+    domains: list[int]
+    digests: list[Hex]
+    validation: list[int]
+    ids: list[Hex] = []
 
 
 @dataclass(frozen=True)
@@ -31,6 +60,8 @@ class Run:
 
     MANIFEST = "run.json"
     SPLIT = "split.json"
+    LINEAGE = "lineage.json"
+    TABLE = "data.jsonl"
     METRICS = "metrics.jsonl"
     CURVES = "curves.png"
     STATE = "state.safetensors"
@@ -40,16 +71,11 @@ class Run:
     BOARD = "tensorboard"
     RESULT = "result.json"
 
-    _FIELDS: ClassVar[dict[str, dict[str, _Kind]]] = {
-        MANIFEST: {"format": int},
-        SPLIT: dict.fromkeys(_SPLIT_LISTS, list),
-        CHECKPOINTS: {"checkpoints": list, "seconds": Real, "hardware": str},
-        # An adaptation without the sources has a null validation accuracy.
-        RESULT: {"validation_accuracy": (Real, NoneType), **dict.fromkeys(_RESULT_FIGURES, Real)},
-    }
-
     def __truediv__(self, name: str) -> Path:
         return self.path / name
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
 
     @property
     def started(self) -> bool:
@@ -59,29 +85,17 @@ class Run:
     def finished(self) -> bool:
         return (self / self.RESULT).is_file()
 
-    def read(self, name: str) -> Any:
-        try:
-            document = json.loads(read_text(self / name))
-        except json.JSONDecodeError as error:
-            raise InputError(f"{self / name} is damaged: {error}.") from error
-        self._require(name, document, self._FIELDS.get(name, {}))
-        return document
+    def read(self, name: str, kind: type[T], newest: int | None = None, **more: object) -> T:
+        return read_json(self / name, kind, newest, "Restore it, or train again.", **more)
 
-    def _require(self, name: str, document: object, fields: dict[str, _Kind]) -> None:
-        found = document if isinstance(document, dict) else {}
-        if lacking := [
-            key for key, kind in fields.items() if not isinstance(found.get(key, ...), kind)
-        ]:
-            raise InputError(
-                f"{self / name} is damaged, or modekit did not write it: it lacks "
-                f"{listing(lacking)}. Restore it, or train again."
-            )
+    def write(self, name: str, document: BaseModel) -> None:
+        write_json(self / name, document.model_dump(), 2 if name == self.MANIFEST else None)
 
-    def manifest(self) -> dict[str, Any]:
-        manifest = self.read(self.MANIFEST)
-        check_format(manifest["format"], RUN_FORMAT, self.path)
-        self._require(self.MANIFEST, manifest, {"settings": dict, "data": str})
-        return manifest
+    def manifest(self) -> Manifest:
+        return self.read(self.MANIFEST, Manifest, RUN_FORMAT)
+
+    def split(self) -> SplitRecord:
+        return self.read(self.SPLIT, SplitRecord)
 
     def card(self) -> Card:
         card = Card.parse(read_text(self / self.CARD), self.path)
@@ -89,38 +103,66 @@ class Run:
             raise InputError(f"{self / self.CARD} is damaged: it has no sources. Restore it.")
         return card
 
+    def paths(self, files: list[str], data: StrPath | None = None) -> list[str]:
+        """Where files of its split lie. `data` is the new place of its folder or table."""
+        place = Path(self.manifest().data if data is None else data)
+        root = place.parent if place.is_file() else place
+        return [image_path(root, file) for file in files]
 
-def recent_runs() -> list[Run]:
-    """The runs under `runs/`, the one started last first."""
-    manifests = sorted(RUNS.glob(f"*/{Run.MANIFEST}"), key=lambda path: -path.stat().st_mtime_ns)
-    return [Run(manifest.parent) for manifest in manifests]
+
+def recent_runs(by: str = Run.MANIFEST) -> list[Run]:
+    """The runs under `runs/` that have the file `by`, the one that wrote it last first."""
+    files = sorted(RUNS.glob(f"*/{by}"), key=lambda path: -path.stat().st_mtime_ns)
+    return [Run(file.parent) for file in files]
+
+
+def remember(run: Path) -> None:
+    """Make this the run that commands in this folder take, unless they name another."""
+    if not _remembering.get():
+        return
+    place, here = run.resolve(), Path.cwd()
+    with suppress(OSError, InputError):  # the folder may be read-only
+        write_json(_LAST, str(place.relative_to(here) if place.is_relative_to(here) else place))
+
+
+@contextmanager
+def keeping_last_run() -> Iterator[None]:
+    """The runs of the block are not the user's own, and are not remembered."""
+    token = _remembering.set(False)
+    try:
+        yield
+    finally:
+        _remembering.reset(token)
+
+
+def last_run() -> Path:
+    """The run that was last finished from this folder, wherever it lies."""
+    for run in (run for run in recent_runs()[:1] if not run.finished):
+        log.warning("Passing over %s, which has not finished", run.path)
+    if _LAST.is_file():
+        path = Path(read_json(_LAST, str, remedy="Name a run."))
+        if Run(path).finished:
+            return path
+        if path.parent != RUNS:
+            raise InputError(f"The last run finished from this folder, {path}, is gone. Name one.")
+    for run in recent_runs(Run.RESULT):
+        return run.path
+    raise InputError("No run was finished from this folder. Name one, or run 'modekit train'.")
 
 
 def open_run(path: StrPath | None = None) -> Run:
-    """The finished run at `path`, or else the newest one under `runs/`."""
+    """The finished run at `path`, or else the last one finished from this folder."""
     if path is None:
-        return _newest()
-    run = Run(Path(path))
+        log.info("Taking the last finished run, %s", path := last_run())
+    run, remedy = Run(Path(path)), "Give a folder that 'modekit train' wrote."
     if not run.path.exists():
-        raise InputError(f"{path} does not exist. Give a folder that 'modekit train' wrote.")
+        raise InputError(f"{path} does not exist. {remedy}")
     if not run.started:
-        raise InputError(
-            f"{path} is not a run: it has no {Run.MANIFEST}. "
-            "Give a folder that 'modekit train' wrote."
-        )
+        raise InputError(f"{path} is not a run: it has no {Run.MANIFEST}. {remedy}")
     run.manifest()
     if not run.finished:
         raise InputError(f"The run {path} has not finished. Repeat its command with --resume.")
     return run
-
-
-def _newest() -> Run:
-    for run in recent_runs():
-        if run.finished:
-            log.info("Taking the newest run, %s", run.path)
-            return open_run(run.path)
-        log.warning("Passing over %s, which has not finished", run.path)
-    raise InputError(f"No finished run under {RUNS}/. Name one, or make one with 'modekit train'.")
 
 
 def run_of(model: object) -> Run | None:
@@ -129,27 +171,12 @@ def run_of(model: object) -> Run | None:
     return run if isinstance(run, Run) else None
 
 
-def source_digests(model: object) -> set[int]:
-    """Of the images that a loaded run was trained or validated on. An ONNX file cannot tell."""
-    return {int(text, 16) for text in _split_of(run_of(model)).get("digests", ())}
-
-
 def source_paths(model: object, source: str, count: int) -> list[str]:
     """A sample of a loaded run's images of one source. They may be gone."""
     run = run_of(model)
-    if run is None or not (split := _split_of(run)):
+    if run is None or not (run / Run.SPLIT).is_file():
         return []
-    pairs = zip(split["files"], split["domains"], strict=True)
-    files = [file for file, domain in pairs if split["domain_names"][domain] == source]
-    sample = Random(0).sample(files, min(count, len(files)))
-    return recorded_paths(Path(run.manifest()["data"]), sample)
-
-
-def recorded_paths(data: Path, files: Iterable[str]) -> list[str]:
-    """Where the files of a run's split lie, if its data set, a folder or a table, is at `data`."""
-    root = data.parent if data.is_file() else data
-    return [image_path(root, file) for file in files]
-
-
-def _split_of(run: Run | None) -> dict[str, list[Any]]:
-    return run.read(Run.SPLIT) if run and (run / Run.SPLIT).is_file() else {}
+    split = run.split()
+    pairs = zip(split.files, split.domains, strict=True)
+    files = [file for file, domain in pairs if split.domain_names[domain] == source]
+    return run.paths(Random(0).sample(files, min(count, len(files))))

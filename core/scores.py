@@ -1,7 +1,7 @@
 """Scores from probabilities and labels."""
 
 from dataclasses import dataclass
-from statistics import NormalDist
+from math import isnan
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,14 +37,13 @@ class Coverage:
 
 
 def class_scores(predicted: Integers, labels: Integers, classes: int) -> list[ClassScore]:
-    counts = (
-        np.bincount(values, minlength=classes).tolist()
-        for values in (labels[predicted == labels], predicted, labels)
+    from sklearn.metrics import precision_recall_fscore_support
+
+    *shares, _, images = precision_recall_fscore_support(
+        labels, predicted, labels=np.arange(classes), zero_division=np.nan
     )
-    return [
-        ClassScore(images, hits / calls if calls else None, hits / images if images else None)
-        for hits, calls, images in zip(*counts, strict=True)
-    ]
+    precisions, recalls = ([None if isnan(x) else x for x in own.tolist()] for own in shares)
+    return list(map(ClassScore, map(int, images), precisions, recalls))
 
 
 def group_accuracies(correct: NDArray[np.bool_], groups: Integers) -> Floats:
@@ -69,13 +68,10 @@ def coverage(confidence: Floats, correct: NDArray[np.bool_]) -> list[Coverage]:
 
 def clopper_pearson(hits: int, trials: int, level: float = 0.95) -> tuple[float, float]:
     """The interval for a share that covers it with at least `level`, however few the trials."""
-    from scipy.special import betaincinv
+    from scipy.stats import binomtest
 
-    tail, misses = (1 - level) / 2, trials - hits
-    return (
-        float(betaincinv(hits, misses + 1, tail)) if hits else 0.0,
-        float(betaincinv(hits + 1, misses, 1 - tail)) if misses else 1.0,
-    )
+    low, high = binomtest(hits, trials).proportion_ci(level) if trials else (0, 1)
+    return float(low), float(high)
 
 
 def warn_if_few(images: int, interval: tuple[float, float], score: str) -> None:
@@ -88,21 +84,7 @@ def warn_if_few(images: int, interval: tuple[float, float], score: str) -> None:
 
 def auroc(positives: Floats, negatives: Floats) -> float:
     """The chance that a positive scores above a negative, with a tie counting half."""
-    ordered = np.sort(negatives)
-    below = ordered.searchsorted(positives, "left") + ordered.searchsorted(positives, "right")
-    return float(below.mean() / (2 * len(negatives)))
+    from sklearn.metrics import roc_auc_score
 
-
-def wilson_interval(hits: int, trials: int, level: float = 0.95) -> tuple[float, float]:
-    z = NormalDist().inv_cdf((1 + level) / 2)
-    centre = (hits + z**2 / 2) / (trials + z**2)
-    half = z / (trials + z**2) * (hits * (trials - hits) / trials + z**2 / 4) ** 0.5
-    return max(0.0, centre - half), min(1.0, centre + half)
-
-
-def error_halvings(accuracy: float, other: float, images: int) -> float:
-    """How often a model's mistakes must be halved to give the `other`'s. Negative if it is better.
-
-    Each gets two more mistakes, so that a few decide nothing.
-    """
-    return float(np.log2(((1 - accuracy) * images + 2) / ((1 - other) * images + 2)))
+    found = np.concatenate([positives, negatives])
+    return float(roc_auc_score(np.arange(len(found)) < len(positives), found))

@@ -74,7 +74,7 @@ def export(
     min_confidence: float | None = None,
     triton: StrPath | None = None,
 ) -> ExportResult:
-    """Write a run, by default the newest, as an ONNX file. It gets its name once it is verified.
+    """Write a run, by default the last one, as an ONNX file. It gets its name once it is verified.
 
     Args:
         run: A run's folder.
@@ -111,7 +111,9 @@ def export(
     scored = precision != "fp32" or on_validation
     rows = _sample(images.validation, _SCORED_IMAGES if scored else _COMPARED_IMAGES)
 
-    card, novelty, kept = model.card.model_copy(update={"precision": precision}), None, None
+    adapted = tuple(each.shortened() for each in model.card.adapted)
+    card = model.card.model_copy(update={"precision": precision, "adapted": adapted})
+    novelty = kept = None
     if unknown:
         novelty, rule = fit_novelty(model, images, false_alarms or _FALSE_ALARMS)
         card = card.with_rules(unknown=rule)

@@ -2,21 +2,18 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from modekit.core.card import Card
 from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset
 from modekit.core.data.index import index_dataset
 from modekit.core.errors import InputError
-from modekit.core.evaluation import predict_labelled
+from modekit.core.evaluation import predict_labelled, unseen
 from modekit.core.evaluation.rules import threshold_for
 from modekit.core.files import StrPath
-from modekit.core.loading import digest
+from modekit.core.lineage import Lineage
 from modekit.core.predictions import Predictions
 from modekit.core.run import Run
 from modekit.infer import Predictor
-from modekit.train.runs.images import training_digests
 
 
 def check_request(accuracy: float | None, min_confidence: float | None, labelled: object) -> None:
@@ -38,18 +35,11 @@ def index_labelled(folder: StrPath, card: Card) -> DomainDataset:
 
 
 def unseen_answers(file: Path, dataset: DomainDataset, run: Run) -> Predictions:
-    """The file's answers on labelled images, without those that it was trained on."""
-    trained, fresh = training_digests(run), list[bool]()
-    found = predict_labelled(
-        Predictor(file, device="cpu"),
-        dataset,
-        lambda images: fresh.extend(digest(image) not in trained for image in images),
-    )
-    if not any(fresh):
-        raise InputError(f"All of {dataset.root} was trained on. Give --labelled other images.")
-    if not all(fresh):
-        log.warning("Leaving out %d labelled images that were trained on", fresh.count(False))
-    return found[np.array(fresh)]
+    """The file's answers on labelled images, without those that its run has seen."""
+    model = Predictor(file, device="cpu")
+    found = predict_labelled(model, dataset)
+    seen = Lineage.of_run(run).has_seen(found.keys, model.card.frame)
+    return unseen(found, seen, dataset.name, " with --labelled")
 
 
 def with_threshold(card: Card, accuracy: float, found: Predictions) -> tuple[Card, float]:

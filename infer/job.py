@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TextIO, get_args
+from typing import TYPE_CHECKING, Literal, TextIO, get_args
 
 from modekit.core.console import Bar, log
 from modekit.core.data.dataset import Problem
@@ -16,16 +16,20 @@ from modekit.core.files import StrPath, check_output, naming, sole_writer
 from modekit.core.images import is_image_name
 from modekit.core.loading import Failure
 from modekit.core.outputs import protect_inputs
+from modekit.core.results import Brief
 from modekit.infer.predictor import Predictor
 from modekit.infer.resume import ExistingRows, note_model
-from modekit.infer.rows import Columns, Format, Row, line
+from modekit.infer.rows import Columns, Format, Row, flat, line
 from modekit.infer.runtime import Device
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _FORMATS: dict[str, Format] = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
 
-@dataclass(frozen=True)
-class PredictResult:
+@dataclass(frozen=True, repr=False)
+class PredictResult(Brief):
     """`images` counts the rows made now, and `resumed` those that the file already had."""
 
     predictions: list[Row]
@@ -33,6 +37,14 @@ class PredictResult:
     images: int
     resumed: int
     device: str
+
+    _shown = "images resumed device"
+
+    def to_frame(self) -> "DataFrame":
+        """The rows that were kept. With `probabilities`, each class has a column `p_NAME`."""
+        import pandas
+
+        return pandas.DataFrame(map(flat, self.predictions))
 
 
 def predict(

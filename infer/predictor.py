@@ -2,41 +2,32 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from modekit.core.card import METADATA_KEY, Card
 from modekit.core.errors import InputError, ModekitError
 from modekit.core.files import StrPath
-from modekit.core.images import ImageSource, Pixels, load_image
+from modekit.core.images import Pixels
 from modekit.core.loading import Failure, batched, cores, decode, map_ahead
 from modekit.core.model import Outputs, Probabilities
+from modekit.core.predicting import (
+    Images,
+    Prediction,
+    PredictionList,
+    predict_images,
+    predict_pixels,
+)
 from modekit.infer.runner import BoundRunner
 from modekit.infer.runtime import Device, open_session
 
+__all__ = ["Prediction", "Predictor"]
+
 _CPU_BATCH, _GPU_BATCH = 8, 64
 _MOST_WORKERS = 64
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """`probabilities` follows the card's classes. `path` is None for an image in memory.
-
-    `uncertain` is None unless the file holds a threshold, and `novelty` and `unknown` are None
-    unless it was exported with `--unknown`.
-    """
-
-    path: str | None
-    label: str
-    confidence: float
-    probabilities: Probabilities
-    uncertain: bool | None = None
-    novelty: float | None = None
-    unknown: bool | None = None
 
 
 class Predictor:
@@ -107,25 +98,13 @@ class Predictor:
             )
         return Outputs(results[0], novelty=results[1][:, 0] if self.card.unknown else None)
 
-    def predict(self, images: ImageSource | Iterable[ImageSource]) -> list[Prediction]:
-        """A prediction for each path, file's bytes, PIL image or uint8 array. A bad one raises."""
-        single = isinstance(images, str | bytes | os.PathLike | Image.Image) or (
-            isinstance(images, np.ndarray) and images.ndim < 4
-        )
-        sources: Iterable[ImageSource] = [images] if single else images  # type: ignore[list-item,assignment]
-        predictions = []
-        for batch in batched(sources, self.batch_size):
-            pixels = np.stack([load_image(source, self.card.frame) for source in batch])
-            for source, found in zip(batch, self.predict_pixels(pixels), strict=True):
-                path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-                predictions.append(replace(found, path=path))
-        return predictions
+    def predict(self, images: Images) -> PredictionList:
+        """For a folder, or paths, files' bytes, PIL images and uint8 arrays. A bad one raises."""
+        return predict_images(self, images)
 
     def predict_pixels(self, images: Pixels) -> list[Prediction]:
         """The same for images that are of the card's size already."""
-        outputs = self.outputs(images)
-        novelties = [None] * len(images) if outputs.novelty is None else outputs.novelty.tolist()
-        return list(map(self._prediction, outputs.probabilities, novelties))
+        return predict_pixels(self, images)
 
     def stream(self, paths: Iterable[StrPath]) -> Iterator[Prediction | Failure]:
         """An outcome for each file, in order. Decoding overlaps with inference."""
@@ -143,17 +122,3 @@ class Predictor:
 
     def _run(self, images: Pixels) -> list[NDArray[np.float32]]:
         return self._bound(images) if self._bound else self._session.run(None, {"image": images})
-
-    def _prediction(self, row: Probabilities, novelty: float | None) -> Prediction:
-        card, confidence = self.card, float(row.max())
-        return Prediction(
-            path=None,
-            label=card.classes[row.argmax()],
-            confidence=confidence,
-            probabilities=row,
-            uncertain=None if card.min_confidence is None else card.is_uncertain(confidence),
-            novelty=novelty,
-            unknown=None
-            if novelty is None or not card.unknown
-            else novelty > card.unknown.threshold,
-        )

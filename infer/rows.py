@@ -10,8 +10,8 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from modekit.core.card import DIGITS, Card
+from modekit.core.predicting import Prediction
 from modekit.core.spreadsheet import csv_line, uncell
-from modekit.infer.predictor import Prediction
 
 Format = Literal["csv", "jsonl"]
 Row = dict[str, Any]

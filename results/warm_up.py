@@ -2,7 +2,7 @@
 
 from modekit.train import Batch
 from modekit.train.engine.method import Losses
-from modekit.train.methods.mode_f import ModeF
+from modekit.train.methods.mode.mode_f import ModeF
 
 
 class WarmUp(ModeF):

@@ -18,6 +18,7 @@ from PIL import Image
 from modekit.cli import main
 from modekit.core.console import log
 from modekit.core.data.shapes import draw_shapes
+from modekit.core.stopping import handling_signals
 from modekit.export import export
 from modekit.train import Batch, Setup, Updater, train
 from modekit.train.engine.method import updater_for
@@ -49,6 +50,7 @@ def pytest_runtest_setup(item):
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MODEKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.chdir(tmp_path_factory.mktemp("session"))
         yield
 
 
@@ -60,7 +62,7 @@ def _own_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _blank_curves(monkeypatch):
     """Drawing the curves takes as long as a test's training. The session's runs have real ones."""
-    monkeypatch.setattr("modekit.train.fit.finish.save_curves", lambda _, path: path.touch())
+    monkeypatch.setattr("modekit.train.fit.network.save_curves", lambda _, path: path.touch())
 
 
 @pytest.fixture(scope="session")
@@ -163,7 +165,7 @@ def quick(few_shapes):
 
 @pytest.fixture
 def interrupt_at(monkeypatch):
-    """Sends a real signal during a step of the next training."""
+    """Sends a real signal during a step of the next training, under a command's handlers."""
 
     def arm(step, number=signal.SIGINT):
         left, original = [step], Updater.scale_rates
@@ -176,7 +178,8 @@ def interrupt_at(monkeypatch):
 
         monkeypatch.setattr(Updater, "scale_rates", counted)
 
-    return arm
+    with handling_signals():
+        yield arm
 
 
 @pytest.fixture

@@ -83,7 +83,7 @@ def test_from_five_sites_to_a_sixth(blocks, shell):
 
 @pytest.mark.slow
 def test_sweeps_with_variants(blocks, shell):
-    main, ablation, protocol = blocks("docs/sweeps.md", "sh")
+    main, _, ablation, protocol = blocks("docs/sweeps.md", "sh")
     Path("ablation.toml").write_text(blocks("docs/sweeps.md", "toml", "[variants.")[0])
     shell(main)
     rows = [line.split()[1] for line in shell(ablation).splitlines()[4:]]
@@ -135,9 +135,16 @@ def test_plain_onnx_runtime(example, onnx_file, shapes):
 
 
 @pytest.mark.slow
+def test_one_object_in_python(example, shapes, traced_once):
+    shutil.copytree(shapes, "modekit-demo/data")
+    assert example("docs/python.md", "modekit.fit(")["served"].card.adapted_to == ("fog",)
+
+
+@pytest.mark.slow
 def test_the_chain_from_python(example, shapes):
     shutil.copytree(shapes, "modekit-demo/data")
-    assert example("docs/python.md", "Predictor(")["diagnosis"].bound > 0
+    names = example("docs/python.md", "Predictor(")
+    assert names["diagnosis"].check.accuracy == names["result"].target_accuracy
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ def test_every_package_is_listed(repository):
     listed = tomllib.loads((repository / "pyproject.toml").read_text())["tool"]["setuptools"]
     folders = {path.parent for top in PACKAGES for path in (repository / top).rglob("*.py")}
     found = {".".join(["modekit", *folder.relative_to(repository).parts]) for folder in folders}
-    assert found == set(listed["packages"])
+    assert found | {"modekit"} == set(listed["packages"])
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def source(repository, tmp_path_factory):
         shutil.copytree(
             repository / name, root / name, ignore=shutil.ignore_patterns("__pycache__")
         )
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "__init__.py", "api.py", "py.typed"):
         shutil.copy(repository / name, root)
     git = ["git", "-C", root, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Sources"]):

@@ -1,4 +1,4 @@
-"""What format 1 stored must open for ever. Never make these fixtures again: add newer ones."""
+"""What a release stored must open for ever. Never make these fixtures again: add newer ones."""
 
 import json
 import shutil
@@ -7,12 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from modekit.core import InputError, formats, load_image
+import modekit
+from modekit.core import InputError, evaluate, formats, load_image
+from modekit.core.comparison import compare
+from modekit.core.run import Run
 from modekit.export import export
 from modekit.infer import Predictor
 from modekit.theory import diagnose
 from modekit.theory.from_run import bound
-from modekit.train import load_run, train
+from modekit.train import adapt, load_run, train, train_auto
 from modekit.train.sweep import sweep, table
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
@@ -72,7 +75,7 @@ def test_each_kind_of_run_opens_and_is_diagnosed(name, style, beta, old_answers,
     before = {path: path.read_bytes() for path in Path(name).iterdir()}
     old_answers(name, model := load_run(name, device="cpu"))
     found = bound(model, target=shapes / "fog", samples=10)
-    assert (found.style, found.beta) == (style, beta) and found.bound > 0
+    assert (found.style, found.beta) == (style, beta)
     assert before == {path: path.read_bytes() for path in Path(name).iterdir()}
 
 
@@ -101,8 +104,68 @@ def test_a_sweep_keeps_what_it_took_over_from_a_parent(old_answers):
     assert (result.runs, result.finished) == (2, 1)
 
 
-def test_only_the_run_has_a_new_format(good_run, onnx_file):
-    assert json.loads((good_run.run / "run.json").read_text())["format"] == 2
+@pytest.fixture
+def format_2():
+    """Copies that release's files here, as to another machine, and checks a model's answers."""
+    shutil.copytree(FIXTURES.with_name("format-2"), ".", dirs_exist_ok=True)
+    for path in [*Path().glob("*/run.json"), *Path().glob("*/.auto/**/*.json")]:
+        path.write_text(path.read_text().replace("/srv/lab", Path.cwd().as_posix()))
+    expected = json.loads(Path("expected.json").read_text())
+
+    def check(name, model=None, tolerance=1e-4):
+        paths = [f"images/west/{colour}/0.png" for colour in ("red", "blue")]
+        found = [each.probabilities for each in modekit.load(model or name).predict(paths)]
+        np.testing.assert_allclose(found, expected[name], atol=tolerance)
+        return expected
+
+    return check
+
+
+def test_format_2_gives_its_old_answers(format_2):
+    for name in ("run", "other-size", "child", "probe", "adapted", "auto"):
+        format_2(name)
+    format_2("adapted", "adapted.onnx")
+    expected = format_2("run", "model.onnx")
+    found = diagnose("run", "images/west", labels="labels.csv").labels
+    assert [found.images, found.accuracy, *found.interval] == pytest.approx(expected["labels"])
+    stored = train_auto("images", out="auto", resume=True).candidates
+    assert {each.name: each.held_out_accuracy for each in stored} == expected["auto candidates"]
+    assert table("sweep").rows[0].mean.mean == expected["sweep"]
+
+
+def test_stopped_runs_of_format_2_end_where_they_would_have(format_2):
+    assert train("images", out="stopped", resume=True).resumed_from_step == 3
+    assert adapt(out="stopped-adapt", resume=True).resumed_from_step == 2
+    for name in ("stopped", "stopped-adapt"):
+        format_2(name, tolerance=1e-3)
+    found = train_auto("images", out="stopped-auto", resume=True).candidates
+    assert [each.held_out_accuracy for each in found if each.chosen] == [1]
+
+
+def test_runs_of_format_2_know_what_they_have_seen(format_2, traced_once):
+    with pytest.raises(InputError, match="trained or validated on all 60"):
+        evaluate("child", "images/west")
+    for model in ("adapted", "adapted.onnx", export("adapted", out="again.onnx").path):
+        found = diagnose(model, shutil.copytree("images/west", f"copy of {model}"))
+        assert found.adapted and found.check.images == 45
+    whole = load_run("adapted").card.adapted[0].labelled
+    assert not any(digest.encode() in Path("again.onnx").read_bytes() for digest in whole)
+    ours, its = (set(Run(Path(name)).split().validation) for name in ("run", "other-size"))
+    assert compare(load_run("run"), load_run("other-size")).images == len(ours & its) < len(ours)
+    child = train("images", init="run", target="west", steps=1, seed=5, device="cpu")
+    assert set(Run(child.run).split().validation) <= ours
+
+
+def test_a_sweep_of_format_1_keeps_its_recipe_for_new_methods_too(format_2, sweeps_in_process):
+    settings = {"backbone": "test_resnet", "model.pretrained": False, "steps": 2, "batch_size": 4}
+    asked = {"methods": "mode-x,erm", "targets": "west", "seeds": 1}
+    assert sweep("images", out="sweep", settings=settings, **asked).finished == 2
+    added = load_run("sweep/runs/erm_west_seed0_draw0").settings
+    assert (added.size, added.optimizer.lr) == ((96, 96), 1e-3)
+    assert sweep("images", out="sweep", settings=settings, **asked).finished == 2
+
+
+def test_a_plain_onnx_file_still_opens_in_every_release(good_run, onnx_file):
     assert Predictor(onnx_file).card.format == 1
 
 

@@ -1,25 +1,26 @@
 """The diagnosis of a site by any model, from its card alone."""
 
+from modekit.core.data.index import Data
 from modekit.core.data.site import Site, open_site
 from modekit.core.files import StrPath
-from modekit.core.model import Model
+from modekit.core.model import Model, as_model
 from modekit.theory.diagnosis.job import assess_site
 from modekit.theory.results import Diagnosis
 
 
 def diagnose(
-    model: Model,
-    target: StrPath | Site,
+    model: Model | StrPath,
+    target: Data | Site,
     *,
     baseline: StrPath | None = None,
-    referee: Model | None = None,
+    referee: Model | StrPath | None = None,
     labels: StrPath | None = None,
     seed: int = 0,
 ) -> Diagnosis:
     """Say how a site differs from a model's sources, and estimate the accuracy there.
 
     Args:
-        model: A loaded run or a `Predictor`.
+        model: A run or an ONNX file, loaded or by its path.
         target: Any folder of images, or a CSV table. It needs no labels.
         baseline: Images to compare with in place of the sources, such as an accepted week's.
         referee: A stronger model with the same classes, whose answers judge this one's.
@@ -33,5 +34,6 @@ def diagnose(
         InputError: Fewer than 50 images of the target or the baseline can be read, the referee
             has other classes, or the labels name an unknown image or class.
     """
+    model, referee = as_model(model), None if referee is None else as_model(referee)
     site = open_site(target, model.card.classes, seed)
     return Diagnosis.of(assess_site(model, site, baseline, seed, referee, labels))

@@ -36,7 +36,7 @@ def bound(
     """Estimate Theorem 2's terms for a run and a target, beside all that `diagnose` gives.
 
     Args:
-        run: A run's folder or a loaded run. By default the newest under `runs/`.
+        run: A run's folder or a loaded run. By default the last one finished from this folder.
         target: A domain of the run's data, or any folder. By default the run's own target.
         baseline: Images that the verdict compares with in place of the sources.
         data: The new place of a data set that has moved.
@@ -60,7 +60,7 @@ def bound(
     site = find_site(model, target, seed, data)
     found = assess_site(model, site, baseline, seed)
     asked = site.paths, samples, network_samples, constants or Constants(), seed
-    adaptation = model.run.manifest().get("adapt")
+    adaptation = model.run.manifest().adapt
     providers = _providers(model, data) if adaptation else []
     terms, explored = measure_bound(model, images, *asked, providers)
     if explored is not None:
@@ -75,7 +75,7 @@ def bound(
 
 def _providers(model: TrainedModel, data: StrPath | None) -> list[str]:
     """Images of an adapted run's own site, from the end that the target's sample reaches last."""
-    if not model.run.read(Run.RESULT)["kept_step"] or not model.explorer():
+    if not model.run.read(Run.RESULT, dict)["kept_step"] or not model.explorer():
         return []
     try:
         return find_site(model, None, 0, data).paths[-_PROVIDERS:]

@@ -16,7 +16,7 @@ from modekit.theory.diagnosis.results import Assessment
 from modekit.theory.transport import SourceDistance
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Diagnosis(Assessment):
     """How far a site is. The fields from `explored` on need a run, and are None without one.
 

@@ -10,8 +10,8 @@ from modekit.train.data.examples import Batch
 from modekit.train.data.mnist import make_mnist
 from modekit.train.engine.method import Method, Setup
 from modekit.train.engine.update import Trained, Updater
-from modekit.train.fit.arguments import train
 from modekit.train.fit.result import TrainResult
+from modekit.train.fit.run import train
 from modekit.train.methods.registry import MethodInfo, list_methods
 from modekit.train.runs.load import TrainedModel, load_run
 from modekit.train.search_picture import ExploreResult, explore

@@ -4,6 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,8 +52,9 @@ class Entry(NamedTuple):
 class DomainDataset:
     """Images with their labels, domains, official splits and groups, in a stable order.
 
-    `origins` are the folder, the tables and the lists that it was read from. In a folder that
-    needs no labels, `unsupported` counts the images whose format is not read.
+    `origins` are the folder, the tables and the lists that it was read from, and none for
+    a DataFrame. In a folder that needs no labels, `unsupported` counts the images whose format
+    is not read.
     """
 
     root: Path
@@ -73,16 +75,15 @@ class DomainDataset:
     ) -> "DomainDataset":
         """Number the classes and domains by name, across all the entries."""
         entries = sorted(entries, key=lambda entry: (entry.domain, entry.file))
-        spellings: dict[str, str] = {}
-        for name, _ in Counter(entry.label for entry in entries if entry.label).most_common():
-            spellings.setdefault(name_key(name), unicodedata.normalize("NFC", name).strip())
+        spellings = _spellings(entries)
         if len(spellings) > MAX_CLASSES:
             raise InputError(
                 f"{root} has {len(spellings):,} classes, and the limit is {MAX_CLASSES:,}. "
                 "Are these the labels?"
             )
         labels = {key: label for label, key in enumerate(sorted(spellings))}
-        numbers = labels | {"": UNLABELLED}
+        known = labels | {"": UNLABELLED}
+        numbers = {name: known[name_key(name)] for name in {entry.label for entry in entries}}
         domains = {name: i for i, name in enumerate(sorted({entry.domain for entry in entries}))}
         return cls(
             root=root,
@@ -90,11 +91,15 @@ class DomainDataset:
             entries=entries,
             classes=tuple(spellings[key] for key in labels),
             domain_names=tuple(domains),
-            labels=np.array([numbers[name_key(entry.label)] for entry in entries], np.int64),
+            labels=np.array([numbers[entry.label] for entry in entries], np.int64),
             domains=np.array([domains[entry.domain] for entry in entries], np.int64),
             splits=np.array([entry.split for entry in entries], np.int64),
             problems=tuple(problems),
         )
+
+    @property
+    def name(self) -> str:
+        return str(self.origins[0]) if self.origins else "the table"
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -133,9 +138,17 @@ class DomainDataset:
         """Some of the images. Only their own classes and domains remain."""
         if mask.all():
             return self
-        entries = [self.entries[row] for row in np.flatnonzero(mask)]
+        entries = list(compress(self.entries, mask))
+        labels = np.unique(np.append(self.labels[mask], UNLABELLED), return_inverse=True)[1]
+        names, domains = np.unique(self.domains[mask], return_inverse=True)
         return replace(
-            self.of(self.root, self.layout, entries, self.problems), origins=self.origins
+            self,
+            entries=entries,
+            classes=tuple(name for _, name in sorted(_spellings(entries).items())),
+            domain_names=tuple(self.domain_names[domain] for domain in names),
+            labels=labels[:-1] - 1,
+            domains=domains,
+            splits=self.splits[mask],
         )
 
     def only(self, names: Sequence[str]) -> "DomainDataset":
@@ -149,3 +162,11 @@ class DomainDataset:
     def for_training(self) -> "DomainDataset":
         """Without the images that are set aside for testing alone."""
         return self.where(self.splits != Split.TEST)
+
+
+def _spellings(entries: Iterable[Entry]) -> dict[str, str]:
+    """Each class's commonest."""
+    spellings: dict[str, str] = {}
+    for name, _ in Counter(entry.label for entry in entries if entry.label).most_common():
+        spellings.setdefault(name_key(name), unicodedata.normalize("NFC", name).strip())
+    return spellings

@@ -1,11 +1,12 @@
 """From a path to the index of the data set there, whatever its layout."""
 
 import io
+import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from modekit.core.data.columns import parse_columns
 from modekit.core.data.dataset import DomainDataset, Entry, Problem
@@ -21,6 +22,7 @@ from modekit.core.data.lists import (
 )
 from modekit.core.data.locate import Locator
 from modekit.core.data.precedence import are_classes, coverage_problems, why_folders_win
+from modekit.core.data.records import records_of
 from modekit.core.data.table import TableReader
 from modekit.core.data.tables import Tables, find_tables, join_tables, split_of_table
 from modekit.core.data.walk import Folder, walk
@@ -29,6 +31,7 @@ from modekit.core.files import StrPath
 from modekit.core.images import is_image_name
 
 Layout = Literal["auto", "domains", "classes"]
+Data = StrPath | Iterable[Any]  # a folder, a table, a DataFrame or rows
 _LEVELS: dict[str, Levels | None] = {"auto": None, "domains": "domains", "classes": "classes"}
 
 
@@ -43,7 +46,7 @@ class _Reading:
 
 
 def index_dataset(
-    data: StrPath,
+    data: Data,
     *,
     layout: Layout = "auto",
     lists: str | None = None,
@@ -53,7 +56,7 @@ def index_dataset(
     model_classes: Collection[str] = (),
     require_labels: bool = True,
 ) -> DomainDataset:
-    """Index a folder or a table. No image is decoded.
+    """Index a folder, a table, a DataFrame or rows. No image is decoded.
 
     `layout` says what the top folders are, where that is ambiguous; a model's classes settle it
     too. `lists` is the folder of the split lists, or "none". `group_by` is a regular expression:
@@ -62,25 +65,33 @@ def index_dataset(
 
     Without `require_labels`, a folder is one domain in any layout, and unlabelled images stay in.
     """
-    path = Path(data)
-    _check_arguments(path, layout, encoding)
+    path = place_of(data)
+    _check_arguments(path or Path(), layout, encoding)
     problems: list[Problem] = []
-    root, folders = (path, list(walk(path, problems))) if path.is_dir() else (path.parent, [])
+    folders = list(walk(path, problems)) if path and path.is_dir() else []
+    root = Path() if path is None else path if folders else path.parent
     locator = Locator(root, lambda: folders or list(walk(root, [])))
     reader = TableReader(locator, parse_columns(columns), encoding, require_labels)
     if not folders:
-        table = reader.read(path)
+        table = reader.read(path) if path else reader.table(records_of(data))
         entries = join_tables(root, [table], table.problems, alone=True)
-        reading = _Reading(f"the table {path.name}{table.choices}", entries, table.problems)
+        reading = _Reading(f"the table {table.path.name}{table.choices}", entries, table.problems)
     elif not require_labels and any(folder.images for folder in folders):
-        images = read_any_folders(folders, path.resolve().name, model_classes)
+        images = read_any_folders(folders, root.resolve().name, model_classes)
         reading = _Reading("any folders", list(images))
     else:
         reading = _read_tree(root, folders, reader, _LEVELS[layout], lists, model_classes)
     entries = reading.entries if group_by is None else _grouped(reading.entries, group_by)
+    if path is None:
+        entries = [entry._replace(file=str(Path(entry.file).absolute())) for entry in entries]
     dataset = DomainDataset.of(root, reading.layout, entries, [*problems, *reading.problems])
     unsupported = 0 if require_labels else count_unsupported(folders)
-    return replace(dataset, origins=(path, *reading.files), unsupported=unsupported)
+    return replace(dataset, origins=(path, *reading.files) if path else (), unsupported=unsupported)
+
+
+def place_of(data: Data) -> Path | None:
+    """None for a table in memory, whose paths start at the working directory."""
+    return Path(data) if isinstance(data, str | os.PathLike) else None
 
 
 def _check_arguments(path: Path, layout: str, encoding: str | None) -> None:

@@ -192,7 +192,7 @@ def leak_problems(tests: Sequence[str], leaked: NDArray[np.bool_]) -> Iterator[P
     if leaked.any():
         message = (
             f"{leaked.sum()} of the {len(tests)} test images are copies of images that are trained "
-            "on or used for validation, which flatters a score on the test split"
+            "on or used for validation. A run leaves them out of its scores"
         )
         yield Problem("test-leak", tests[int(leaked.argmax())], message)
 

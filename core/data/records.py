@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from operator import eq
@@ -20,6 +20,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
 ENCODING_REMEDY = ", or name its encoding, as in --encoding cp1252 (Excel's plain CSV) or utf-16"
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 20
+_ROW = ("path", "label", "domain", "split", "group")
 
 Row = tuple[int, list[str]]
 Likeness = Callable[[list[str]], int]
@@ -55,6 +56,16 @@ def read_records(path: Path, encoding: str | None, likeness: Likeness) -> Record
         return _from_objects(path, enumerate(_parse(text, path), 1), "item")
     lines = ((n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip())
     return _from_objects(path, ((n, _parse(line, path, n)) for n, line in lines), "line")
+
+
+def records_of(rows: Any) -> Records:
+    """From a DataFrame, or from rows: mappings, or tuples in the order of `_ROW`."""
+    if hasattr(rows, "columns"):
+        rows = rows.astype(object).where(rows.notna(), None).to_dict("records")
+    if not isinstance(rows, Iterable) or isinstance(rows, Mapping | bytes):
+        raise InputError(f"Give a folder, a table, a DataFrame or rows, not {rows!r:.60}.")
+    named = (dict(zip(_ROW, r, strict=False)) if isinstance(r, tuple | list) else r for r in rows)
+    return _from_objects(Path("data"), enumerate(named), "row")
 
 
 def find_header(text: str, likeness: Likeness) -> tuple[int, str, list[str]]:
@@ -112,7 +123,7 @@ def _from_objects(path: Path, objects: Iterable[tuple[int, Any]], unit: str) -> 
         rows.append((number, _flattened_task(fields)))
     columns = list(dict.fromkeys(key for _, fields in rows for key in fields))
     cells = [(number, [_cell(fields.get(key)) for key in columns]) for number, fields in rows]
-    return Records(path, columns, cells, unit)
+    return Records(path, list(map(str, columns)), cells, unit)
 
 
 def _flattened_task(fields: dict[str, Any]) -> dict[str, Any]:

@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
-from pathlib import Path
 
 import numpy as np
 
 from modekit.core.data.dataset import DomainDataset
-from modekit.core.data.index import index_dataset
+from modekit.core.data.index import Data, index_dataset
 from modekit.core.errors import InputError
-from modekit.core.files import StrPath, open_bytes
+from modekit.core.files import open_bytes
 from modekit.core.scores import Integers
 
 MIN_IMAGES = 50
@@ -39,12 +38,12 @@ class Site:
         return [self.dataset.path(row) for row in self.order]
 
 
-def open_site(place: StrPath | Site, classes: Collection[str], seed: int) -> Site:
-    """Any folder of images, or a CSV table. A folder named after a class labels what it holds."""
+def open_site(place: Data | Site, classes: Collection[str], seed: int) -> Site:
+    """Any folder of images, or a table. A folder named after a class labels what it holds."""
     if isinstance(place, Site):
         return place
     dataset = index_dataset(place, model_classes=classes, require_labels=False)
-    return Site.of(str(Path(place)), dataset, seed)
+    return Site.of(dataset.name, dataset, seed)
 
 
 def require_enough(count: int, finding: str) -> None:
@@ -61,13 +60,13 @@ def _shuffle(paths: Sequence[str], name: object, seed: int) -> list[int]:
     seen: Counter[bytes] = Counter()
     keys = {}
     for row in rows:
-        mark = fingerprint(paths[row])
+        mark = _fingerprint(paths[row])
         seen[mark] += 1  # copies are drawn independently of each other
         keys[row] = blake2b(b"%b %d %d" % (mark, seen[mark], seed)).digest()
     return sorted(keys, key=keys.__getitem__)
 
 
-def fingerprint(path: str) -> bytes:
+def _fingerprint(path: str) -> bytes:
     """Of a file's size and some of its bytes. Empty if it cannot be read."""
     try:
         with open_bytes(path) as file:

@@ -55,7 +55,10 @@ class TableReader:
     require_labels: bool
 
     def read(self, path: Path) -> Table:
-        records = read_records(path, self.encoding, partial(likeness, given=self.given))
+        return self.table(read_records(path, self.encoding, partial(likeness, given=self.given)))
+
+    def table(self, records: Records) -> Table:
+        path = records.path
         if not records.rows:
             raise InputError(f"{path} has no row with a path and a label.")
 

@@ -1,7 +1,7 @@
 """Scoring any model on labelled images."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, fields, replace
 from itertools import chain
 from pathlib import Path
@@ -11,20 +11,19 @@ import numpy as np
 from modekit.core import scores
 from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset, Split
-from modekit.core.data.index import Layout, index_dataset
+from modekit.core.data.index import Data, Layout, index_dataset
 from modekit.core.errors import InputError, listing
 from modekit.core.evaluation import rules
 from modekit.core.evaluation.labels import suspect_labels
 from modekit.core.evaluation.page import write_report
 from modekit.core.evaluation.results import Evaluation, Mistake
 from modekit.core.files import StrPath, write_text
-from modekit.core.images import Pixels
-from modekit.core.loading import digest
-from modekit.core.model import Inspectable, Model
+from modekit.core.lineage import Lineage, Mask
+from modekit.core.model import Inspectable, Model, as_model
 from modekit.core.outputs import protect_inputs
 from modekit.core.pictures import check_picture, protect_dataset, save_confusion
 from modekit.core.predictions import Predictions, predict_rows
-from modekit.core.run import source_digests
+from modekit.core.run import run_of
 from modekit.core.scores import UNLABELLED, warn_if_few
 from modekit.core.spreadsheet import csv_line
 
@@ -32,9 +31,10 @@ _FEW_A_CLASS = 5
 
 
 def evaluate(
-    model: Model,
-    folder: StrPath,
+    model: Model | StrPath,
+    folder: Data,
     *,
+    include_seen: bool = False,
     confusion: StrPath | None = None,
     mistakes: StrPath | None = None,
     report: StrPath | None = None,
@@ -46,8 +46,10 @@ def evaluate(
     """Score a model on a data set in any layout. Where it has a test split, on that alone.
 
     Args:
-        model: A loaded run or a `Predictor`.
-        folder: Labelled images, or a CSV table. Classes are matched to the model's by name.
+        model: A run or an ONNX file, loaded or by its path.
+        folder: Labelled images, a table or a DataFrame. Classes are matched by name.
+        include_seen: Also score the images that the model was trained or validated on, as when
+            looking for wrong labels among them. The scores then say nothing of new images.
         confusion: A picture of the confusion matrix to draw.
         mistakes: A CSV file to write, with the images that the model got wrong.
         report: An HTML page to write, with the scores and a gallery of the mistakes.
@@ -57,9 +59,11 @@ def evaluate(
         The scores, the mistakes, and the images that entered no score.
 
     Raises:
-        InputError: The data has none of the model's classes, or no image can be read.
+        InputError: The data has none of the model's classes, no image can be read, or the
+            model has seen them all.
     """
     _check_outputs(confusion, mistakes, report)
+    model = as_model(model)
     dataset = index_dataset(
         folder,
         layout=layout,
@@ -70,31 +74,28 @@ def evaluate(
     )
     protect_dataset(confusion, dataset)
     for output in (mistakes, report):
-        protect_inputs(output, chain([getattr(model, "path", folder)], dataset.inputs()))
+        protect_inputs(output, chain([getattr(model, "path", dataset.name)], dataset.inputs()))
     log.info("Layout: %s", dataset.layout)
     for problem in dataset.problems:
         log.warning("%s", problem)
     dataset = images_to_score(dataset)
-    seen, digests = source_digests(model), list[int]()
-    collect = (lambda images: digests.extend(map(digest, images))) if seen else None
     inspected = report is not None and isinstance(model, Inspectable)
-    predictions = predict_labelled(model, dataset, collect, inspected)
+    predictions = predict_labelled(model, dataset, inspected)
+    seen = Lineage.of(model).has_seen(predictions.keys, model.card.frame)
+    if not include_seen:
+        predictions = unseen(predictions, seen, dataset.name, ", or add --include-seen")
     result = _summarise(predictions, dataset, model.card.classes)
     if model.card.has_rules:
         result = _with_rules(result, model, dataset, predictions)
     if inspected:
         suspects = suspect_labels(predictions, dataset, model.card.classes)
         result = replace(result, suspect_labels=suspects)
-    if seen:
-        result = replace(result, trained_on=sum(found in seen for found in digests))
-    if result.trained_on:
-        log.warning(
-            "%d of the %d test images were trained on or used for validation, which flatters "
-            "the accuracy",
-            *(result.trained_on, result.images),
-        )
-    if sites := model.card.adapted_to:
-        result = replace(result, adapted_to=sites)
+    result = replace(
+        result,
+        trained_on=int(seen.sum()) if seen.any() or run_of(model) else None,
+        includes_seen=include_seen and bool(seen.any()),
+        adapted_to=model.card.adapted_to,
+    )
     warn_if_few(result.images, result.accuracy_interval, "accuracy")
     if few := [name for name, score in result.per_class.items() if 0 < score.images < _FEW_A_CLASS]:
         log.warning("The recall rests on fewer than %d images for: %s", _FEW_A_CLASS, listing(few))
@@ -104,7 +105,7 @@ def evaluate(
         rows = [[field.name for field in fields(Mistake)], *map(astuple, result.mistakes)]
         write_text(Path(mistakes), "".join(map(csv_line, rows)))
     if report is not None:
-        write_report(Path(report), result, predictions, model, Path(folder))
+        write_report(Path(report), result, predictions, model, Path(dataset.name))
     return result
 
 
@@ -142,10 +143,24 @@ def images_to_score(whole: DomainDataset) -> DomainDataset:
     return dataset
 
 
+def unseen(found: Predictions, seen: Mask, name: str, remedy: str = "") -> Predictions:
+    """Without the images that the model, a parent or a teacher has `seen` with their labels."""
+    if seen.all():
+        raise InputError(
+            f"The model was trained or validated on all {len(found)} images of {name}, so a score "
+            f"would flatter it. Give other images{remedy}."
+        )
+    if seen.any():
+        log.warning(
+            "Leaving out %d of the %d images of %s, which the model was trained or validated on",
+            *(seen.sum(), len(found), name),
+        )
+    return found[~seen]
+
+
 def predict_labelled(
     model: Model,
     dataset: DomainDataset,
-    inspect: Callable[[Pixels], object] | None = None,
     with_features: bool = False,
 ) -> Predictions:
     """The answers for the images of the model's own classes, of which there must be some."""
@@ -165,7 +180,6 @@ def predict_labelled(
         dataset,
         rows,
         "Scoring",
-        inspect=inspect,
         keep_probabilities=with_features,
         keep_features=with_features,
     )
@@ -182,10 +196,7 @@ def _unknown_classes(dataset: DomainDataset, classes: Sequence[str]) -> dict[str
 
 def _summarise(found: Predictions, dataset: DomainDataset, classes: Sequence[str]) -> Evaluation:
     correct, wrong = found.correct, found[~found.correct]
-    domains, sizes = np.unique(found.domains, return_counts=True)
-    domain_names = [dataset.domain_names[domain] for domain in domains]
-    by_class = scores.class_scores(found.predicted, found.labels, len(classes))
-    by_domain = scores.group_accuracies(correct, found.domains).tolist()
+    by_domain, sizes = found.per_domain(dataset.domain_names), np.bincount(found.domains)
     mistakes = [
         Mistake(dataset.path(row), classes[label], classes[predicted], float(confidence))
         for row, label, predicted, confidence in zip(
@@ -195,17 +206,17 @@ def _summarise(found: Predictions, dataset: DomainDataset, classes: Sequence[str
     return Evaluation(
         accuracy=found.accuracy,
         images=len(found),
-        balanced_accuracy=float(scores.group_accuracies(correct, found.labels).mean()),
+        balanced_accuracy=found.balanced_accuracy,
         calibration_error=scores.calibration_error(found.confidence, correct),
-        per_class=dict(zip(classes, by_class, strict=True)),
-        per_domain=dict(zip(domain_names, by_domain, strict=True)),
+        per_class=found.per_class(classes),
+        per_domain=by_domain,
         coverage=scores.coverage(found.confidence, correct),
         mistakes=sorted(mistakes, key=lambda mistake: -mistake.confidence),
         unknown_classes=_unknown_classes(dataset, classes),
         accuracy_interval=scores.clopper_pearson(int(correct.sum()), len(found)),
         per_domain_interval={
             name: scores.clopper_pearson(round(accuracy * images), images)
-            for name, accuracy, images in zip(domain_names, by_domain, sizes.tolist(), strict=True)
+            for (name, accuracy), images in zip(by_domain.items(), sizes[sizes > 0], strict=True)
         },
         failures=found.failures,
     )

@@ -1,9 +1,14 @@
 """What `evaluate` returns. Intervals are Clopper and Pearson's, at 95%."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from modekit.core.loading import Failure
+from modekit.core.results import Brief, class_frame
 from modekit.core.scores import ClassScore, Coverage
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Interval = tuple[float, float]
 
@@ -54,11 +59,12 @@ class Accepted:
     known_accuracy: float | None
 
 
-@dataclass(frozen=True)
-class Evaluation:
+@dataclass(frozen=True, repr=False)
+class Evaluation(Brief):
     """`failures` enter no score, and images of `unknown_classes` only `unknown` and `accepted`.
 
-    `trained_on` counts the scored images that are among a run's own. An ONNX file cannot tell.
+    `trained_on` counts the images that the model was trained or validated on. They enter no score,
+    unless it `includes_seen`. An ONNX file knows only those whose labels `adapt` learned.
     `suspect_labels` come with a run's report, the least plausible first. `adapted_to` are the sites
     that the model was adapted to, on which a score is not that of an unseen domain.
     """
@@ -80,3 +86,10 @@ class Evaluation:
     accepted: Accepted | None = None
     suspect_labels: list[SuspectLabel] | None = None
     adapted_to: tuple[str, ...] = ()
+    includes_seen: bool = False
+
+    _shown = "accuracy balanced_accuracy images"
+
+    def to_frame(self) -> "DataFrame":
+        """A column for each class, with its images, its precision and its recall."""
+        return class_frame(self.per_class)

@@ -9,11 +9,14 @@ from string import ascii_lowercase
 
 from modekit.core.card import Card
 from modekit.core.console import log
+from modekit.core.data.index import Data
 from modekit.core.data.site import SAMPLE, Site, open_site
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath, write_text
 from modekit.core.images import ImageError
-from modekit.core.model import Model
+from modekit.core.labelling.read import ID_COLUMN, ID_PREFIX
+from modekit.core.loading import file_id
+from modekit.core.model import Model, as_model
 from modekit.core.outputs import protect_inputs
 from modekit.core.pages import render, thumbnail
 from modekit.core.spreadsheet import csv_line
@@ -32,8 +35,8 @@ class LabelResult:
 
 
 def label(
-    model: Model,
-    target: StrPath | Site,
+    model: Model | StrPath,
+    target: Data | Site,
     *,
     count: int = 50,
     out: StrPath = "labels.csv",
@@ -42,7 +45,7 @@ def label(
     """Draw a random sample of a site for a person to label. The model is asked for no answer.
 
     Args:
-        model: A loaded run or a `Predictor`, which gives the classes.
+        model: A run or an ONNX file, which gives the classes.
         target: Any folder of images, or a CSV table.
         count: The images to draw, 500 at most. A larger sample begins with a smaller one.
         out: The CSV file to write. The page gets the same name, ending in `.html`.
@@ -54,7 +57,7 @@ def label(
     Raises:
         InputError: The site has under 50 images, or `out` exists with other content.
     """
-    path, card = Path(out), model.card
+    path, card = Path(out), as_model(model).card
     if path.suffix.lower() != ".csv":
         raise InputError(f"--out {path}: the name must end in .csv.")
     if not 1 <= count <= SAMPLE:
@@ -67,7 +70,8 @@ def label(
         raise InputError(f"No image of {site.name} can be read.")
     if len(shown) < count:
         log.warning("Only %d images could be drawn", len(shown))
-    header, rows = csv_line(["path", "label"]), [csv_line([file, ""]) for file in shown]
+    header = csv_line(["path", ID_COLUMN, "label"])
+    rows = [csv_line([file, f"{ID_PREFIX}{file_id(file):016x}", ""]) for file in shown]
     blank = header + "".join(rows)
     if path.exists() and path.read_bytes() != blank.encode(errors="backslashreplace"):
         raise InputError(f"{path} exists, and may hold labels. Give another --out.")

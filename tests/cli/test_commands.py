@@ -23,7 +23,7 @@ def test_the_chain_with_its_json_keys(cli, shapes):
         *("resumed_from_step", "clean_loss", "explored_loss"),
     }
     exported = cli("export", "--json")
-    assert f"newest run, {trained['run']}" in exported.err
+    assert f"last finished run, {trained['run']}" in exported.err
     assert exported.json.keys() >= {"path", "bytes", "max_probability_difference"}
     model = exported.json["path"]
     predicted = cli("predict", model, shapes / "fog", "--json").json
@@ -67,7 +67,7 @@ def test_the_chain_with_its_json_keys(cli, shapes):
         ("train DATA --device cuda:99", "--device cpu"),
         ("train DATA --epoch 3", "--epochs"),
         ("methods fisher", "Did you mean 'fishr'"),
-        ("export", "No finished run under runs/"),
+        ("export", "No run was finished"),
         ("export empty", "empty is not a run"),
         ("export RUN --out model.pt", "must end in .onnx"),
         ("export RUN --tolerance 5", "fraction"),

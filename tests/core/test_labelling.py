@@ -34,7 +34,7 @@ def test_a_sample_is_drawn_and_no_work_is_lost(cli, onnx_file, shapes, fill_in):
     asked = ["label", onnx_file, "--target", shapes / "fog"]
     assert cli(*asked, "--json").json == {"path": "labels.csv", "images": 50, "page": "labels.html"}
     header, *drawn = rows()
-    assert header == ["path", "label"] and {name for _, name in drawn} == {""}
+    assert header == ["path", "image_id", "label"] and {row[2] for row in drawn} == {""}
     assert cli(*asked).status == cli(*asked, "--count", 70, "--out", "more.csv").status == 0
     assert rows("more.csv")[1:51] == drawn
     filled = Path(fill_in()).read_text()
@@ -52,7 +52,9 @@ def test_unreadable_images_are_passed_over(shapes):
     "change",
     [
         lambda text: "\ufeff" + text.replace(",", ";").replace("\n", "\r\n"),
-        lambda text: "My labels\n\n" + text.replace("path,label", "Path, Label") + ",\n",
+        lambda text: (
+            "My labels\n\n" + text.replace("path,image_id,label", "Path, Image_ID, Label") + ",\n"
+        ),
         lambda text: text.replace(",disc", ", DISC ").replace("/", "\\"),
         lambda text: "\n".join(f"note,{line}" for line in text.splitlines()),
     ],
@@ -71,6 +73,28 @@ def test_labels_follow_a_site_that_has_moved_but_not_to_another(shapes, fill_in)
     with pytest.raises(InputError, match="line 2: .* is no image of .*chalk"):
         read(shapes / "chalk")
     assert read("first") == read(Path("first").rename("second"))
+    with pytest.raises(InputError, match="line 2: .* is no image of .*chalk"):
+        read(shapes / "chalk")
+
+
+def test_labels_follow_images_that_were_renamed(shapes, fill_in):
+    label(model(), shutil.copytree(shapes / "fog", "site"))
+    fill_in()
+    for shape in Path("site").iterdir():
+        shape.rename(f"site/was-{shape.name}")
+    found = read("site")
+    assert len(found) == 50 and all(f.startswith(f"was-{CLASSES[n]}") for f, n in found.items())
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_file_without_ids_is_known_by_its_sample(seed, shapes, fill_in):
+    label(model(), shutil.copytree(shapes / "fog", "first"), seed=seed)
+    fill_in()
+    expected = read("first")
+    Path("labels.csv").write_text("".join(f"{path},{name}\n" for path, _, name in rows()))
+    assert read(Path("first").rename("second")) == expected
+    with pytest.raises(InputError, match="may be another site's file"):
+        read(shapes / "chalk")
 
 
 @pytest.mark.parametrize(
@@ -111,5 +135,5 @@ def test_the_page_in_a_browser(browser, shapes):
     )
     images, saved = browser("frame.html").split("<body>")[1].split("</body>")[0].split()
     Path("labels.csv").write_text(unquote(saved.partition(",")[2]))
-    assert images == "1" and rows()[1][1] == "'=1+1"
+    assert images == "1" and rows()[1][2] == "'=1+1"
     assert list(read(shapes / "fog", classes).values()) == [0, 1, 2, -1, 3, -1]

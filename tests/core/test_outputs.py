@@ -8,6 +8,7 @@ import pytest
 from modekit.core import InputError, check
 from modekit.core.files import remove_partials, replacing, scratch_folder
 from modekit.core.outputs import protect_inputs
+from modekit.core.stopping import handling_signals
 
 
 @pytest.fixture
@@ -83,7 +84,8 @@ def test_a_killed_writers_scratch_is_removed_but_not_a_living_ones(tmp_path):
 
 
 def test_sigterm_leaves_no_scratch(tmp_path):
-    with pytest.raises(SystemExit, match="143"), replacing(tmp_path / "model.onnx") as partial:
+    stopping = pytest.raises(SystemExit, match="143")
+    with stopping, handling_signals(), replacing(tmp_path / "model.onnx") as partial:
         partial.touch()
         signal.raise_signal(signal.SIGTERM)
     assert not list(tmp_path.iterdir()) and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

@@ -33,7 +33,8 @@ def site(shapes, tmp_path):
 
 
 def test_a_runs_report_shows_the_wrong_labels_and_their_twins(good_run, site, cli):
-    result = cli("evaluate", good_run.run, site, "--report", "r.html", "--json").json
+    asked = ["evaluate", good_run.run, site, "--report", "r.html", "--include-seen"]
+    result = cli(*asked, "--json").json
     doubted = {Path(each["path"]).stem: each["suggested"] for each in result["suspect_labels"][:2]}
     assert doubted == {"disc": "disc", "cross": "cross"}
     low, high = result["accuracy_interval"]
@@ -148,5 +149,5 @@ def test_swapped_labels_are_found_by_whichever_judge_is_right(useful):
 def test_a_single_image_gets_a_report(good_run, shapes, tmp_path):
     (tmp_path / "one/disc").mkdir(parents=True)
     shutil.copy(shapes / "paint/disc/0000.png", tmp_path / "one/disc")
-    result = evaluate(load_run(good_run.run), tmp_path / "one", report="r.html")
+    result = evaluate(load_run(good_run.run), tmp_path / "one", report="r.html", include_seen=True)
     assert result.suspect_labels == [] and "There are none" in Path("r.html").read_text("utf-8")

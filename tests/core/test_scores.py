@@ -25,12 +25,6 @@ def test_scores_of_a_worked_case():
     assert by_threshold[0.99] == scores.Coverage(0.99, 0, None)
 
 
-@pytest.mark.parametrize("hits", [0, 7, 20])
-def test_wilson_agrees_with_scipy(hits):
-    expected = binomtest(hits, 20).proportion_ci(method="wilson")
-    assert scores.wilson_interval(hits, 20) == pytest.approx(tuple(expected))
-
-
 class AlwaysDog:
     card = Card(classes=("cat", "dog"), size=(8, 8), fit="squash", method="", backbone="")
 

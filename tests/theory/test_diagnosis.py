@@ -97,7 +97,9 @@ def test_fresh_samples_of_a_baseline_rarely_alarm(style, count, model):
 
     def seen(rows):
         answers = Predictions.of(probabilities[rows])
-        return observation.Observation("", count, [""] * count, styles[rows], answers)
+        return observation.Observation(
+            "", count, [""] * count, styles[rows], answers, np.zeros(count, bool)
+        )
 
     draws = (random.permutation(800)[: 2 * count].reshape(2, -1) for _ in range(60))
     verdicts = [assess(model.card, seen(a), seen(b), 0).verdict for a, b in draws]

@@ -13,7 +13,7 @@ from PIL import Image, ImageFilter
 from modekit.core import Card, InputError, evaluate, label
 from modekit.core.loading import decode, digest
 from modekit.core.predictions import Predictions
-from modekit.core.profile import with_validation
+from modekit.core.profile import validation_record, with_validation
 from modekit.core.scores import clopper_pearson
 from modekit.core.signature import signatures
 from modekit.infer import Predictor
@@ -96,15 +96,17 @@ def test_a_robust_model_on_a_strange_site_is_not_far(knowing, shapes):
     assert diagnose(knowing(0.98, 0.98), shapes / "fog").verdict == "shifted"
 
 
-def test_restyled_images_tell_a_timid_model_from_a_wrong_one(model, good_run, shapes):
+def test_restyled_images_tell_a_timid_model_from_a_wrong_one(model, shapes):
     assert model.card.restyled.keys() == set(DEFAULT_FAMILIES)
-    bare = Predictor(model.path, device="cpu")
-    bare.card = model.card.model_copy(update={"restyled": {}})
-    errors = [
-        abs(diagnose(each, shapes / "fog").estimated_accuracy - good_run.target_accuracy)
-        for each in (model, bare)
-    ]
-    assert errors[0] < errors[1]
+    labels, estimates = np.arange(128) % 4, []
+    timid = np.eye(4, dtype="f4")[labels] * 0.3 + 0.175
+    for truth in (labels, np.where(np.arange(128) < 60, labels, 3 - labels)):
+        answers = validation_record(Predictions.of(timid, truth), 128)
+        restyled = {"blur": model.card.restyled["blur"].model_copy(update={"answers": answers})}
+        changed = Predictor(model.path, device="cpu")
+        changed.card = model.card.model_copy(update={"restyled": restyled})
+        estimates.append(diagnose(changed, shapes / "fog").estimated_accuracy)
+    assert estimates[0] > estimates[1] + 0.1
 
 
 def test_a_better_referee_finds_confident_mistakes(knowing, shapes):
@@ -159,7 +161,7 @@ def test_chosen_or_learned_labels_give_no_guarantee(good_run, shapes, fill_in):
     assert found.accuracy_range == diagnose(model, fog).accuracy_range
     label(model, shapes / "chalk", out="chalk.csv")
     found = diagnose(model, shapes / "chalk", labels=fill_in("chalk.csv"))
-    assert found.labels is None and "trained on 50" in found.notes[-1]
+    assert found.labels is None and "on 160 of the 160" in found.notes[-1]
 
 
 @pytest.mark.parametrize(

@@ -164,7 +164,9 @@ def test_a_whole_run_and_its_bound(settings, free_memory, accelerator, quick, sh
     model = load_run(result.run, device="cpu")
     model.method.to(META)
     with accelerator:
-        assert bound(model, target=shapes / "fog", samples=10).bound > 0
+        on_cpu = bound(model.run.path, target=shapes / "fog", samples=10, device="cpu")
+        found = bound(model, target=shapes / "fog", samples=10)
+        assert found.risks.clean == pytest.approx(on_cpu.risks.clean, rel=0.02)
 
 
 def test_a_step_of_adapting_never_waits(accelerator, build):

@@ -9,6 +9,7 @@ import torch
 from modekit.core import InputError, ModekitError, evaluate, label
 from modekit.core.data.site import open_site
 from modekit.core.labelling.read import read_labels
+from modekit.core.lineage import Lineage
 from modekit.export import export
 from modekit.infer import Predictor
 from modekit.theory import diagnose
@@ -27,7 +28,7 @@ SHORT = {"steps": 3, "batch_size": 8, "device": "cpu"}
 
 @pytest.fixture(autouse=True)
 def _blank_curves(monkeypatch):
-    for module in ("fit.finish", "adaptation.network"):
+    for module in ("fit.network", "adaptation.network"):
         monkeypatch.setattr(f"modekit.train.{module}.save_curves", lambda *_: None)
 
 
@@ -61,9 +62,10 @@ def test_the_terms_before_and_after(adapted, good_run):
     assert found.restyled_risk.risk < parent.restyled_risk.risk
 
 
-def test_no_table_takes_it_for_unseen(adapted, quick, few_shapes):
-    with pytest.raises(InputError, match="adapted to fog"):
-        sweep(few_shapes, out="sweep", methods="erm", settings={"init": adapted.run})
+def test_no_table_takes_it_for_unseen(adapted, quick, shapes, sweeps_in_process):
+    asked = {"methods": "erm", "targets": "fog", "seeds": 1}
+    done = sweep(shapes, out="sweep", settings={"init": adapted.run, "steps": 1}, **asked)
+    assert not done.finished and "adapted to fog" in done.failures[0].message
     assert load_run(quick(teacher=adapted.run).run).card.adapted_to == ("fog",)
     assert load_run(quick(init=adapted.run, size=32).run).card.adapted_to == ("fog",)
 
@@ -91,7 +93,7 @@ def test_labels_are_split_between_training_and_the_check(cli, good_run, shapes, 
     label(model, fog)
     site = open_site(fog, model.card.classes, 0)
     given = read_labels(fill_in(), site, model.card.classes)
-    images = read_site(site, given, model.card.frame, 2000, None, False)
+    images = read_site(site, given, model.card.frame, 2000, None, "none", Lineage())
     assert len(images.labelled(images.held_out)) == 25 and not {*images.draws()} & {
         *images.held_out
     }
@@ -103,7 +105,7 @@ def test_labels_are_split_between_training_and_the_check(cli, good_run, shapes, 
     )
     assert done["before"]["site_accuracy"] == evaluate(model, "held-out.csv").accuracy
     found = diagnose(load_run(done["run"]), fog, labels="labels.csv").labels
-    assert (found.images, found.coverage) == (25, None)
+    assert (found.images, found.coverage) == (25, 0.95)
     assert found.accuracy == done["after"]["site_accuracy"]
 
 
@@ -149,7 +151,7 @@ def test_it_resumes_exactly(good_run, shapes, interrupt_at):
     interrupt_at(2)
     with pytest.raises(ModekitError, match="modekit adapt --out run --resume"):
         adapt(good_run.run, target="site", settings=SHORT, out="run")
-    with pytest.raises(InputError, match="another steps"):
+    with pytest.raises(InputError, match="steps was 3"):
         adapt(out="run", resume=True, settings={"steps": 4})
     with pytest.raises(InputError, match="Resume it with 'modekit adapt'"):
         train(shapes, out="run", resume=True)

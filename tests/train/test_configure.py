@@ -6,7 +6,7 @@ from modekit.core import InputError
 from modekit.core.console import log
 from modekit.train.config.layers import gather, presets
 from modekit.train.data.batches import batch_size
-from modekit.train.fit.defaults import with_recipe
+from modekit.train.fit.recipe import configure
 from modekit.train.methods.registry import resolve
 
 
@@ -14,7 +14,7 @@ def test_later_wins():
     Path("a.toml").write_text(
         'preset = "pacs"\nbatch_size = 8\nsteps = 7\nbeta = 0.5\n[augment]\nflip = false'
     )
-    settings = resolve(gather(None, "a.toml", {"batch_size": 4}, {"optimizer.weight_decay": "0"}))
+    settings = configure(gather(None, "a.toml", {"batch_size": 4}, {"optimizer.weight_decay": "0"}))
     assert (settings.batch_size, settings.steps, settings.epochs) == (4, 7, None)
     assert (settings.optimizer.name, settings.optimizer.weight_decay) == ("sgd", 0)
     assert (settings.options["beta"], settings.options["search"]) == (0.5, "exact")
@@ -25,8 +25,8 @@ def test_a_file_from_notepad_reads_like_a_clean_one():
     text = 'size = "64x48"\nsources = ["café"]\n[optimizer]\nlr = 1e-4\n'
     Path("clean.toml").write_bytes(text.encode())
     Path("notepad.toml").write_bytes(text.replace("\n", " \r\n").encode("utf-8-sig"))
-    assert resolve(gather(None, "notepad.toml")) == resolve(gather(None, "clean.toml"))
-    assert resolve(gather(None, "clean.toml")).size == (64, 48)
+    assert configure(gather(None, "notepad.toml")) == configure(gather(None, "clean.toml"))
+    assert configure(gather(None, "clean.toml")).size == (64, 48)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_a_file_from_notepad_reads_like_a_clean_one():
 def test_a_bad_file_names_the_cause(content, cause):
     Path("a.toml").write_bytes(content)
     with pytest.raises(InputError, match=cause):
-        resolve(gather(None, "a.toml"))
+        configure(gather(None, "a.toml"))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_bad_values_are_refused_by_name(given, cause):
 def test_only_the_papers_presets_change_the_search(preset, method, monkeypatch):
     warnings = []
     monkeypatch.setattr(log, "warning", lambda text, *_: warnings.append(text))
-    settings = resolve(gather(preset, None, {"method": method}))
+    settings = configure(gather(preset, None, {"method": method}))
     papers = preset in ("pacs", "office-home", "digits-dg", "vlcs", "domainnet", "mini-domainnet")
     search = "exact" if papers else "fast"
     assert settings.options.get("search") == (None if method == "erm" else search)
@@ -79,10 +79,9 @@ def test_only_the_papers_presets_change_the_search(preset, method, monkeypatch):
 
 def test_a_preset_says_when_the_weights_are_not_its_own(cli, few_shapes):
     options = ["--preset", "pacs", "--target", "nowhere"]
-    assert "tuned for torchvision's weights" in cli("train", few_shapes, *options).err
-    assert (
-        "tuned for" not in cli("train", few_shapes, *options, "--backbone", "resnet18.tv_in1k").err
-    )
+    assert "tuned for" not in cli("train", few_shapes, *options).err
+    other = cli("train", few_shapes, *options, "--backbone", "resnet18")
+    assert "tuned for resnet18.tv_in1k" in other.err
 
 
 @pytest.mark.parametrize("backbone", ["resnet18", "resnet50", "convnet"])
@@ -90,13 +89,13 @@ def test_a_preset_says_when_the_weights_are_not_its_own(cli, few_shapes):
 def test_best_freezes_batch_norm_and_leaves_the_rest(method, backbone, monkeypatch):
     monkeypatch.setattr(log, "warning", lambda text, *_: pytest.fail(text))
     flags = {"method": method, "backbone": backbone}
-    assert resolve(gather("best", None, flags)) == resolve(
+    assert configure(gather("best", None, flags)) == configure(
         flags | {"model.freeze_batch_norm": True}
     )
 
 
 def test_domainbed_counts_its_batch_by_domain_unless_one_is_given():
-    recipe, changed = (resolve(gather("domainbed", None, f)) for f in ({}, {"batch_size": 10}))
+    recipe, changed = (configure(gather("domainbed", None, f)) for f in ({}, {"batch_size": 10}))
     assert [batch_size(settings, 3, 1000) for settings in (recipe, changed)] == [96, 10]
     assert (recipe.steps, recipe.optimizer.lr, recipe.data.validation) == (5000, 5e-5, 0.2)
     assert recipe.model.freeze_batch_norm and recipe.data.balance == "domains"
@@ -113,15 +112,16 @@ def test_a_methods_own_defaults_give_way_to_the_users():
         (None, {}, "mode-x"),
         ("best", {"size": 64}, "mode-x"),
         (None, {"keep": "colour", "beta": 0.2}, "mode-x"),
+        (None, {"beta": 0.3, "search": "fast"}, "mode-x"),
         ("pacs", {}, "mode-f"),
+        ("domainbed", {}, "erm"),
+        ("irm-mnist", {}, "irm"),
         ("digits-dg", {"beta": 0.2}, "mode-f"),
-        (None, {"centred": True}, "mode-f"),
-        (None, {"providers": 8, "share": 0.3}, "mode-f"),
         (None, {"mechanism": "own.py:Colour"}, "mode-f"),
     ],
 )
-def test_the_papers_presets_and_mode_fs_options_imply_mode_f(preset, given, method):
-    assert resolve(gather(preset, None, given)).method == method
+def test_only_a_preset_or_a_mechanism_implies_a_method(preset, given, method):
+    assert configure(gather(preset, None, given)).method == method
 
 
 def test_mode_x_explores_more_from_random_weights():
@@ -134,10 +134,26 @@ def test_mode_x_explores_more_from_random_weights():
     assert explores({"backbone": "convnet", "share": 0.5, "beta": 0.1}) == (0.1, 2, 0)
 
 
-def test_the_recipe_for_a_cpu_gives_way_to_all_that_is_given():
-    plain, own = (resolve(with_recipe({"device": "cpu"} | more)) for more in ({}, {"size": 64}))
-    assert (plain.method, plain.size, plain.options["share"]) == ("mode-x", (160, 160), 0.5)
-    assert (own.size, own.optimizer.lr) == ((64, 64), 2e-3)
-    others = [{"method": "mode-x"}, {"beta": 0.4}, {"backbone": "resnet50"}, {"init": "run"}]
-    for given in [*others, {"model.pretrained": False}, {"consistency": 1}]:
-        assert with_recipe(given) == given
+@pytest.mark.parametrize(
+    "flag",
+    [
+        {"method": "mode-x"},
+        {"method": "erm"},
+        {"method": "mode-f"},
+        {"beta": 0.4},
+        {"size": [64, 64]},
+        {"backbone": "resnet50"},
+        {"backbone": "resnet18.tv_in1k"},
+        {"model.weights": "own.safetensors"},
+    ],
+)
+def test_a_flag_changes_what_it_names_and_nothing_else(flag):
+    plain, flagged = (configure({"device": "cpu"} | given) for given in ({}, flag))
+    assert (plain.size, plain.optimizer.lr, plain.options["share"]) == ((160, 160), 2e-3, 0.5)
+    if flagged.method != plain.method:
+        plain = plain.model_copy(update={"options": flagged.options})
+    assert flagged.flat() == plain.flat() | flag
+
+
+def test_consistency_gets_the_share_that_it_needs():
+    assert configure({"device": "cpu", "consistency": 1}).options["share"] == 1

@@ -7,30 +7,35 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 from modekit.core import Frame, InputError, load_image
 from modekit.core.data.dataset import DomainDataset, Entry, Split
 from modekit.core.data.index import index_dataset
+from modekit.core.loading import KEY
 from modekit.train import make_mnist
 from modekit.train.config.settings import AugmentSettings
 from modekit.train.data import cache
 from modekit.train.data.augment import augment
+from modekit.train.data.dataset import Dataset
 from modekit.train.data.sampler import Sampler
 from modekit.train.data.split import choose_validation
+from modekit.train.methods.registry import resolve
 
 FRAME = Frame((8, 8))
 
 
-def validating(entries, seed=0, picture=lambda entry: entry.file):
+def validating(entries, seed=0, picture=lambda entry: entry.file, share=0.2):
     dataset = DomainDataset.of(Path(), "", entries)
     bits = [
         np.random.default_rng(list(str(picture(e)).encode())).integers(2**63)
         for e in dataset.entries
     ]
-    chosen = choose_validation(dataset, np.array(bits, np.uint64), 0.2, seed)
+    keys = np.zeros(len(bits), KEY)
+    keys["id"] = keys["digest"] = bits
+    chosen = choose_validation(dataset, keys, share, seed)
     return {entry for entry, validates in zip(dataset.entries, chosen, strict=True) if validates}
 
 
@@ -55,6 +60,32 @@ def test_copies_and_groups_stay_on_one_side(rows):
     assert not {Path(e.file).name for e in chosen} & {Path(e.file).name for e in rest}
     assert not {e.group for e in chosen if e.group} & {e.group for e in rest}
     assert {(e.domain, e.label) for e in rest} == {(e.domain, e.label) for e in entries}
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 2**32), st.integers(16, 40), st.randoms(use_true_random=False))
+def test_no_size_name_place_or_order_changes_the_split(tmp_path_factory, seed, size, random):
+    pictures = np.random.default_rng(seed).integers(0, 256, (48, 12, 12, 3), np.uint8)
+
+    def split(size, names, classes):
+        root = tmp_path_factory.mktemp("split")
+        for number, name in enumerate(names):
+            folder = root / classes[number % 2] / classes[2 + number // 2 % 2]
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pictures[number]).save(folder / f"{name}.png")
+        chosen = resolve({"size": size, "seed": seed, "data.validation": 0.3, "data.cache": "off"})
+        sources = Dataset(root, chosen.data).sources(chosen)
+        return {names.index(int(Path(p).stem)) for p in sources.keys["path"][sources.validation]}
+
+    assert split(8, list(range(48)), "abxy") == split(size, random.sample(range(99), 48), "dcwv")
+
+
+@given(st.integers(0, 2**32), st.integers(1, 4), st.integers(2, 10), st.integers(400, 1500))
+def test_a_few_more_images_move_few_of_the_old_ones(seed, domains, classes, count):
+    drawn = np.random.default_rng(seed).integers([classes, domains], size=(count * 21 // 20, 2))
+    entries = [Entry(f"{seed}/{n}", str(c), str(d)) for n, (c, d) in enumerate(drawn)]
+    before, after = (validating(some, seed, share=0.1) for some in (entries[:count], entries))
+    assert len(before ^ (after - set(entries[count:]))) < 0.02 * count
 
 
 def test_official_splits_hold_but_for_copies():

@@ -47,7 +47,7 @@ def train_and_show(self):
     return progress
 
 Loop.train = train_and_show
-sys.modules["modekit.train.fit.finish"].save_curves = lambda _, path: path.touch()
+sys.modules["modekit.train.fit.network"].save_curves = lambda _, path: path.touch()
 for name, settings in json.loads(sys.argv[2]).items():
     train(sys.argv[1], out=name, settings=settings)
 torch.distributed.destroy_process_group()

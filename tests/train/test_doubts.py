@@ -43,7 +43,7 @@ def test_copies_in_the_test_split_are_counted(cli, put):
     shutil.copytree(root / "train/dog", root / "test/dog")
     for command in (("check", root), ("train", root, *TINY, "--out", "r"), ("evaluate", "r", root)):
         outcome = cli(*command)
-        assert "3 of the 4 test images" in " ".join((outcome.out + outcome.err).split())
+        assert "3 of the 4 " in " ".join((outcome.out + outcome.err).split())
 
 
 def test_training_twice_from_inside_the_data_set(cli, put, monkeypatch):

@@ -31,7 +31,7 @@ def test_a_run_learns_and_holds_what_it_should(good_run, shapes):
     assert Image.open(good_run.run / "curves.png").size == (1000, 380)
     assert not (good_run.run / "state.safetensors").exists()
     manifest = read(good_run, "run.json")
-    assert (manifest["format"], manifest["settings"]["size"]) == (2, [32, 32])
+    assert (manifest["format"], manifest["settings"]["size"]) == (3, [32, 32])
 
 
 def test_the_targets_images_cannot_reach_the_weights(quick, few_shapes, put):
@@ -194,5 +194,5 @@ def test_a_result_without_its_validation_accuracy_is_damaged(mode_run, shapes):
     result = read(mode_run, "result.json")
     del result["validation_accuracy"]
     Path(shutil.copytree(mode_run.run, "run"), "result.json").write_text(json.dumps(result))
-    with pytest.raises(InputError, match="lacks validation_accuracy"):
+    with pytest.raises(InputError, match="damaged: validation_accuracy"):
         train(shapes, out="run", resume=True)

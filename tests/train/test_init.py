@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from modekit.core import ModekitError
+from modekit.core import InputError, ModekitError
 from modekit.train import load_run, train
 
 SHORT = {"steps": 2, "batch_size": 8, "device": "cpu"}
@@ -33,11 +33,11 @@ def test_the_method_the_freezing_and_a_gentler_rate_are_taken_over(quick, child)
     assert child(parent, method="ccfp").model.freeze_batch_norm
 
 
-@pytest.mark.parametrize(
-    ("changes", "method"), [({"sources": "fog"}, "mode-x"), ({"settings": {"beta": 0.5}}, "mode-f")]
-)
-def test_a_method_that_does_not_suit_the_new_run_gives_way(changes, method, quick, child):
-    assert child(quick(method="irm").run, **changes).method == method
+def test_the_method_gives_way_to_a_single_source_but_to_no_option(quick, child):
+    parent = quick(method="irm").run
+    assert child(parent, sources="fog").method == "mode-x"
+    with pytest.raises(InputError, match="Unknown setting 'beta'"):
+        child(parent, settings={"beta": 0.5})
 
 
 @pytest.mark.parametrize("swad", [False, True])
@@ -68,9 +68,8 @@ def test_a_parent_that_lacks_a_class_does_not_compete(good_run, put):
     assert json.loads((result.run / "metrics.jsonl").read_text().splitlines()[0])["step"] > 0
 
 
-def test_it_says_what_differs_and_when_the_parent_is_flattered(quick, cli, few_shapes):
+def test_it_says_what_differs(quick, cli, few_shapes):
     command = ["train", few_shapes, "--init", quick(method="erm").run, "--steps", 1]
     same, other = cli(*command).err, cli(*command, "--method", "rsc", "--seed", 1).err
     assert "optimizer.lr was 0.001, and is now 0.0001" in same
     assert "method was erm, and is now rsc" in other and "method was" not in same
-    assert "flatters" in other and "flatters" not in same

@@ -28,7 +28,7 @@ class Smoothed(Method):
 class Squashed(Smoothed):
     def __init__(self, setup):
         super().__init__(setup)
-        self.classifier.insert(self.classifier.sites["stage1"], nn.Sigmoid())
+        self.classifier.insert(self.classifier.insertion_points["stage1"], nn.Sigmoid())
 
 class Unnamed(Smoothed):
     def loss(self, batch):

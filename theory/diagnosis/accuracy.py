@@ -12,7 +12,6 @@ from modekit.core.predictions import Predictions
 from modekit.core.scores import Floats
 from modekit.theory.diagnosis.estimators import Calibration, limited_cot, sharpened, unpack
 from modekit.theory.diagnosis.observation import Observation
-from modekit.theory.diagnosis.referee import Opinion
 from modekit.theory.diagnosis.references import Reference
 from modekit.theory.diagnosis.results import Referee
 
@@ -88,12 +87,12 @@ def _estimate(answers: Floats, calibration: Calibration, sharpening: float) -> f
     return max(0, value - _EXTRA_DROP * max(0, calibration.confidence - value))
 
 
-def with_referee(own: Estimate, referee: Referee, opinion: Opinion, found: Predictions) -> Estimate:
+def with_referee(own: Estimate, referee: Referee, opinion: Floats, found: Predictions) -> Estimate:
     """From how often the referee agrees, and from its probability for the model's answers.
 
     A referee that is shaken itself disagrees too often, so its doubt gives way to the `own`.
     """
-    belief = float(opinion.probabilities[np.arange(len(found)), found.predicted].mean())
+    belief = float(opinion[np.arange(len(found)), found.predicted].mean())
     doubt = 1 - referee.confidence
     judged = (belief + referee.agreement) / 2
     judged += min(1, 2 * doubt) * (own.value - judged)

@@ -37,9 +37,9 @@ def advise(
 
 def _auto(run: Run, model: Model) -> list[object]:
     manifest = run.manifest()
-    some = manifest["settings"].get("target") or manifest["settings"].get("sources")
+    some = manifest.settings.get("target") or manifest.settings.get("sources")
     sources = ["--sources", ",".join(model.card.sources)] if some else []
-    return ["train", manifest["data"], "--auto", *sources]
+    return ["train", manifest.data, "--auto", *sources]
 
 
 def _path_of(model: Model) -> object:

@@ -8,14 +8,13 @@ from modekit.core.card import Card
 from modekit.core.errors import InputError, listing
 from modekit.core.images import typical_size
 from modekit.core.predictions import Predictions
-from modekit.core.scores import Floats, wilson_interval
+from modekit.core.scores import Floats, clopper_pearson
 from modekit.theory import transport
 from modekit.theory.diagnosis import accuracy, changes, references
 from modekit.theory.diagnosis.estimators import Calibration
 from modekit.theory.diagnosis.observation import Observation
-from modekit.theory.diagnosis.referee import Opinion, weigh
 from modekit.theory.diagnosis.references import Reference
-from modekit.theory.diagnosis.results import Assessment, Check, LabelledAccuracy, Outlier
+from modekit.theory.diagnosis.results import Assessment, Check, LabelledAccuracy, Outlier, Referee
 from modekit.theory.diagnosis.verdict import Evidence, judge
 
 _OUTLIERS = 12
@@ -27,7 +26,8 @@ def assess(
     seen: Observation,
     baseline: Observation | None,
     seed: int,
-    opinions: tuple[Opinion, ...] = (),
+    referee: Referee | None = None,
+    opinions: tuple[Floats, ...] = (),
     labels: LabelledAccuracy | None = None,
 ) -> Assessment:
     """`opinions` are a referee's, on the site and on any baseline."""
@@ -50,10 +50,7 @@ def assess(
     estimate, expected, noise = accuracy.alone(
         card, calibration, seen, known[nearest], differs or baseline is not None, seed
     )
-    referee = None
-    if opinions:
-        referee, doubts = weigh(card, opinions[0], seen.predictions)
-        notes += doubts
+    if referee:
         estimate = accuracy.with_referee(estimate, referee, opinions[0], seen.predictions)
     if referee and baseline:
         accepted = replace(estimate, value=expected)
@@ -87,7 +84,7 @@ def assess(
         estimated_accuracy=estimate.value,
         accuracy_range=(estimate.low, estimate.high),
         reference_accuracy=expected,
-        check=_check(seen.predictions.labelled),
+        check=_check(seen.predictions[~seen.learned].labelled),
         signatures=distances,
         outliers=_outliers(card, seen, np.concatenate(list(clouds.values()))),
         notes=notes,
@@ -97,6 +94,7 @@ def assess(
         referee=referee,
         labels=labels,
         complete=not unread,
+        sample=(card.classes, seen.predictions),
     )
 
 
@@ -122,7 +120,7 @@ def _check(labelled: Predictions) -> Check | None:
         return None
     hits, count = int(labelled.correct.sum()), len(labelled)
     risk = -np.log(labelled.probabilities[np.arange(count), labelled.labels].clip(min=1e-30)).mean()
-    return Check(count, labelled.accuracy, wilson_interval(hits, count), float(risk))
+    return Check(count, labelled.accuracy, clopper_pearson(hits, count), float(risk))
 
 
 def _outliers(card: Card, seen: Observation, known: Floats) -> list[Outlier]:

@@ -1,76 +1,56 @@
 """The accuracy on a few labelled images of a site, with an interval that keeps its coverage."""
 
-from collections.abc import Collection
-
 import numpy as np
-from numpy.typing import NDArray
 
 from modekit.core.data.site import Site
 from modekit.core.labelling.read import SiteLabels
-from modekit.core.loading import digest
+from modekit.core.lineage import Lineage, Mask
 from modekit.core.model import Model
 from modekit.core.predictions import predict_rows
-from modekit.core.run import source_digests
-from modekit.core.scores import UNLABELLED, Floats, clopper_pearson
+from modekit.core.scores import UNLABELLED, Floats, Integers, clopper_pearson
 from modekit.theory.diagnosis.observation import Observation
 from modekit.theory.diagnosis.results import LabelledAccuracy
 
 COVERAGE = 0.95
 _DRAWS = 40_000
 
-Mask = NDArray[np.bool_]
-
 
 def measure_labels(
     model: Model, site: Site, seen: Observation, given: SiteLabels, agrees: Mask | None
 ) -> tuple[LabelledAccuracy | None, list[str]]:
-    """`agrees` is where a referee that counts gives the model's answer, in the sample."""
-    learned = source_digests(model) | {
-        int(text, 16) for adaptation in model.card.adapted for text in adaptation.labelled
-    }
+    """`agrees` is where a referee that counts gives the model's answer, in the sample.
+
+    Without the images that the model has seen, a random sample is one of the site's others.
+    """
     labels = np.full(len(site.dataset), UNLABELLED)
     labels[given.rows] = given.labels
-    first, notes = seen.predictions[np.arange(min(len(given.rows), len(seen.paths)))], []
-    if set(first.rows.tolist()) != set(given.rows.tolist()):
-        notes.append(
+    if set(seen.predictions.rows[: len(given.rows)].tolist()) != set(given.rows.tolist()):
+        return _without_guarantee(model, site, given.filled.rows, labels), [
             "The labels give no guarantee: they are not the random sample that 'modekit label' "
             "draws from these images with this --seed."
-        )
-    elif learned.isdisjoint(seen.digests[: len(first)]):
-        count = int(np.flatnonzero(labels[first.rows] != UNLABELLED)[-1]) + 1
-        own = labels[first.rows[:count]]
-        found = from_random_sample(first.predicted[:count] == own, own == UNLABELLED, agrees)
-        if found.skipped:
-            notes.append(
-                f"{found.skipped} images were skipped. The interval counts them as wrong at its "
-                "lower end, and as right at its upper."
-            )
-        return found, notes
-    return _without_guarantee(model, site, given.filled, learned, notes)
+        ]
+    fresh = seen.predictions[~seen.learned]
+    own = labels[fresh.rows]
+    if not len(filled := np.flatnonzero(own != UNLABELLED)):
+        return None, ["The model has seen all the labelled images, so they measure nothing."]
+    own, agrees = own[: filled[-1] + 1], None if agrees is None else agrees[~seen.learned]
+    found = from_random_sample(fresh.predicted[: len(own)] == own, own == UNLABELLED, agrees)
+    skipped = (
+        f"{found.skipped} images were skipped. The interval counts them as wrong at its lower "
+        "end, and as right at its upper."
+    )
+    return found, [skipped] * bool(found.skipped)
 
 
 def _without_guarantee(
-    model: Model, site: Site, given: SiteLabels, learned: Collection[int], notes: list[str]
-) -> tuple[LabelledAccuracy | None, list[str]]:
-    known = list[bool]()
-    found = predict_rows(
-        model,
-        site.dataset,
-        given.rows,
-        "Scoring",
-        inspect=lambda images: known.extend(digest(image) in learned for image in images),
-    )
-    right = found.predicted == given.labels[np.isin(given.rows, found.rows)]
-    if any(known):
-        right = right[~np.array(known)]
-        notes.append(
-            f"The labels give no guarantee: the model was trained on {sum(known)} of those "
-            "images, which are left out. Draw new ones, with another --seed."
-        )
-    if not len(right):
-        return None, notes
+    model: Model, site: Site, rows: Integers, labels: Integers
+) -> LabelledAccuracy | None:
+    found = predict_rows(model, site.dataset, rows, "Scoring")
+    found = found[~Lineage.of(model).has_seen(found.keys, model.card.frame)]
+    if not len(right := found.predicted == labels[found.rows]):
+        return None
     interval = clopper_pearson(int(right.sum()), len(right))
-    return LabelledAccuracy(len(right), 0, float(right.mean()), interval, None, False), notes
+    return LabelledAccuracy(len(right), 0, float(right.mean()), interval, None, False)
 
 
 def from_random_sample(right: Mask, skipped: Mask, agrees: Mask | None) -> LabelledAccuracy:

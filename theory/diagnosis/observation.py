@@ -1,12 +1,13 @@
 """A sample of a site's images, and what a model makes of it."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from modekit.core.data.site import SAMPLE, Site, require_enough
 from modekit.core.images import Pixels
-from modekit.core.loading import digest
+from modekit.core.lineage import Lineage, Mask
 from modekit.core.model import Model
 from modekit.core.predictions import Predictions, predict_rows
 from modekit.core.scores import Floats
@@ -17,8 +18,9 @@ from modekit.core.signature import signatures
 class Observation:
     """A sample of the readable ones among a site's `images`, and a model's answers on it.
 
-    `unlisted` are the folders that could not be read, and `unsupported` counts the images in
-    formats that are not read.
+    `learned` marks those that it was trained or validated on, and `adapted` says whether it was
+    adapted to them. `unlisted` are the folders that could not be read, and `unsupported` counts
+    the images in formats that are not read.
     """
 
     site: str
@@ -26,7 +28,8 @@ class Observation:
     paths: list[str]
     signatures: Floats
     predictions: Predictions
-    digests: list[int] = field(default_factory=list)
+    learned: Mask
+    adapted: bool = False
     unlisted: list[str] = field(default_factory=list)
     unsupported: int = 0
 
@@ -38,22 +41,24 @@ class Observation:
 
 
 def observe(model: Model, site: Site) -> Observation:
-    rows, dataset, styles, digests = site.order[:SAMPLE], site.dataset, [], list[int]()
+    rows, dataset, styles = site.order[:SAMPLE], site.dataset, []
 
     def inspect(images: Pixels) -> None:
         styles.append(signatures(images))
-        digests.extend(map(digest, images))
 
     title = f"Reading {site.name}"
     found = predict_rows(model, dataset, rows, title, keep_probabilities=True, inspect=inspect)
     require_enough(len(found), f"{len(found)} of {len(rows)} images of {site.name} can be read")
+    card, lineage, name = model.card, Lineage.of(model), Path(site.name).resolve().name
     return Observation(
         site=site.name,
         images=len(dataset),
         paths=[dataset.path(row) for row in found.rows],
         signatures=np.concatenate(styles),
         predictions=found,
-        digests=digests,
+        learned=lineage.has_seen(found.keys, card.frame),
+        adapted=lineage.was_adapted_to(found.keys, card.frame)
+        or (name in card.unlisted_sites and lineage.has_name(name)),
         unlisted=[problem.path for problem in dataset.problems if problem.kind == "unreadable"],
         unsupported=dataset.unsupported,
     )

@@ -1,11 +1,16 @@
 """What is found out about a site."""
 
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from modekit.core.loading import Failure
+from modekit.core.predictions import Predictions
+from modekit.core.results import Brief, image_frame
 from modekit.core.scores import Floats
 from modekit.theory.transport import SourceDistance
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Verdict = Literal["near", "shifted", "far"]
 
@@ -59,8 +64,8 @@ class LabelledAccuracy:
     narrowed: bool
 
 
-@dataclass(frozen=True)
-class Assessment:
+@dataclass(frozen=True, repr=False)
+class Assessment(Brief):
     """How far a site is, and the likely accuracy there.
 
     `signatures` has the distances to the sources, or to the baseline if there is one. `changes` and
@@ -91,6 +96,16 @@ class Assessment:
     complete: bool = True
     adapted: bool = False
     typical_images: tuple[list[str], list[str]] = field(default=([], []), repr=False, compare=False)
+    sample: tuple[tuple[str, ...], Predictions] = field(repr=False, compare=False)
+
+    _shown = "target verdict estimated_accuracy"
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each sampled image, with a column for each class's probability."""
+        classes, found = self.sample
+        labels = [classes[label] for label in found.predicted]
+        columns = {"path": found.keys["path"], "label": labels, "confidence": found.confidence}
+        return image_frame(columns, classes, found.probabilities)
 
     @property
     def basis(self) -> str:

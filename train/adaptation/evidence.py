@@ -10,7 +10,6 @@ from modekit.core.model import Model
 from modekit.core.predictions import Predictions, predict_rows
 from modekit.core.scores import clopper_pearson
 from modekit.train.adaptation.job import Job
-from modekit.train.data.sources import Sources
 
 _MOST_SOURCE_LOSS = 0.03
 
@@ -53,15 +52,13 @@ class Evidence:
         )
 
 
-def validate(model: Model, sources: Sources | None) -> Predictions | None:
-    if sources is None:
-        return None
-    rows = sources.validation
-    return predict_rows(model, sources.dataset, rows, "Validating", keep_probabilities=True)
-
-
-def gather(model: Model, job: Job, validation: Predictions | None) -> Evidence:
-    site, agrees = job.site, np.zeros(0, bool)
+def gather(model: Model, job: Job) -> Evidence:
+    site, sources, agrees, validation = job.site, job.sources, np.zeros(0, bool), None
+    if sources:
+        rows = sources.validation
+        validation = predict_rows(
+            model, sources.dataset, rows, "Validating", keep_probabilities=True
+        )
     found = predict_rows(model, site.dataset, site.held_out, "Checking")
     if job.teaching:
         agrees = job.teaching.answers[found.rows].argmax(axis=1) == found.predicted

@@ -34,7 +34,7 @@ def adapt_head(job: Job, parent: CachedModel) -> Adapted:
         inputs, labels = features(sources.digests, sources.pixels, rows), sources.columns(rows)[0]
         known.append(Labelled(inputs, labels, np.full(len(rows), 1 / len(rows))))
     rows = site.draws()
-    inputs = features(site.shard.digests, site.shard.pixels, rows)
+    inputs = features(site.shard.keys["digest"], site.shard.pixels, rows)
     weight, bias = (each.detach().cpu().numpy() for each in parent.head.parameters())
     head = start = np.vstack([weight.T, bias]) / card.temperature
     for _ in range(_ROUNDS):

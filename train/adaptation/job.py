@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from modekit.core.card import Card
+from modekit.core.lineage import Lineage
 from modekit.core.model import Model
 from modekit.core.run import Run
 from modekit.train.adaptation.request import AdaptOptions
@@ -25,6 +26,7 @@ class Job:
     sources: Sources | None
     site: SiteImages
     teaching: Teaching | None
+    inherited: Lineage
 
     @property
     def teacher_weight(self) -> float:

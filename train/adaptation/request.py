@@ -7,10 +7,11 @@ from pydantic import BaseModel, Field, ValidationError
 from modekit.core.console import command_line
 from modekit.core.errors import InputError, explain, listing
 from modekit.core.run import Run
-from modekit.train.config.layers import merge
+from modekit.train.config.compare import require_same
+from modekit.train.config.layers import is_general, merge
 from modekit.train.config.settings import Flat, Fraction, Options, Settings, Weight
-from modekit.train.fit.parent import inherited_settings
-from modekit.train.methods.registry import is_probe, resolve
+from modekit.train.fit.recipe import inherited_settings
+from modekit.train.methods.registry import PROBE, resolve
 from modekit.train.styles.families.registry import FAMILIES
 
 _RECIPE = {"method": "mode-x", "share": 0.5, "beta": 0.5, "steps": 200, "batch_size": 64}
@@ -54,9 +55,10 @@ class Request(BaseModel):
         if fixed := [key for key in given if key.startswith(_OF_THE_PARENT)]:
             raise InputError(f"adapt does not let you set {listing(fixed)}.")
         data = {key: value for key, value in parent.flat().items() if key.startswith("data.")}
-        inherited = data | inherited_settings({"init": self.parent})
+        inherited = data | inherited_settings(parent, {"method": "erm"})
+        inherited = {key: value for key, value in inherited.items() if is_general(key)}
         inherited |= {"init": self.parent, "sources": sources, "seed": parent.seed}
-        if is_probe(parent):
+        if parent.method == PROBE:
             return resolve(merge(inherited, {"method": "probe"}, given))
         if not adapted:
             inherited["optimizer.lr"] *= _LR_FACTOR
@@ -66,16 +68,14 @@ class Request(BaseModel):
 
     def resumed(self, run: Run) -> "Request":
         """The run's own request. Whatever is given again must agree with it."""
-        if "adapt" not in (manifest := run.manifest()):
+        if not (asked := run.manifest().adapt):
             raise InputError(f"'modekit adapt' did not begin {run.path}. Give another --out.")
-        stored = Request.model_validate(manifest["adapt"])
-        old, new = (each.model_dump(exclude={"given"}) | each.given for each in (stored, self))
-        differing = [key for key, v in new.items() if v is not None and str(v) != str(old.get(key))]
-        if changed := [key for key in differing if key not in ("device", "data")]:
-            raise InputError(
-                f"Cannot resume {run.path} with another {listing(changed)}. "
-                "Leave that out, or start a new run."
-            )
+        stored = Request.model_validate(asked)
+        old, new = (
+            each.model_dump(exclude={"given", "data"}) | each.given for each in (stored, self)
+        )
+        again = {key: str(value) for key, value in new.items() if value is not None}
+        require_same(run.path, {key: str(old.get(key, "not given")) for key in again}, again)
         moved = {"data": self.data or stored.data, "given": stored.given | self.given}
         return stored.model_copy(update=moved)
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import TypeAdapter
-
 from modekit.core.card import Adaptation
 from modekit.core.console import log
-from modekit.core.files import replacing, write_json, write_text
+from modekit.core.files import replacing, write_text
+from modekit.core.loading import to_hex
 from modekit.core.profile import with_validation
 from modekit.core.run import Run
 from modekit.train.adaptation.evidence import AdaptScores, Evidence, harm, unchecked
@@ -19,7 +18,7 @@ from modekit.train.runs.description import describe
 from modekit.train.runs.save import KEPT_WEIGHTS, write_model
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class AdaptResult(TrainResult):
     """The new run. It has no `target_accuracy`, as its site is no longer unseen.
 
@@ -37,11 +36,7 @@ class AdaptResult(TrainResult):
     kept: Literal["adapted", "parent"]
     notes: list[str]
 
-
-def stored_result(run: Run) -> AdaptResult:
-    figures = run.read(Run.RESULT)
-    fields = figures | {"run": run.path, "resumed_from_step": figures["steps"]}
-    return TypeAdapter(AdaptResult).validate_python(fields)
+    _shown = "run kept validation_accuracy"
 
 
 def finish(job: Job, adapted: Adapted, before: Evidence, after: Evidence) -> AdaptResult:
@@ -52,9 +47,13 @@ def finish(job: Job, adapted: Adapted, before: Evidence, after: Evidence) -> Ada
         _keep_parent(job)
     else:
         _keep_adapted(job, adapted, after)
+    (job.inherited + job.site.lineage(job.parent.card.frame, not worse)).store(job.run)
+    validation, card = (before if worse else after).validation, job.parent.card
     result = AdaptResult(
         run=job.run.path,
-        validation_accuracy=(before if worse else after).scores().source_accuracy,
+        validation_accuracy=validation.accuracy if validation else None,
+        per_class=validation.per_class(card.classes) if validation else {},
+        per_domain=validation.per_domain(list(card.sources)) if validation else {},
         target_accuracy=None,
         final_loss=adapted.final_loss,
         seconds_per_step=adapted.seconds_per_step,
@@ -71,10 +70,11 @@ def finish(job: Job, adapted: Adapted, before: Evidence, after: Evidence) -> Ada
 
 
 def _record(job: Job, learned: bool) -> Adaptation:
-    site = job.site
-    digests = site.shard.digests[site.labelled(site.learned)].tolist() if learned else []
-    labelled = tuple(f"{digest:016x}" for digest in digests)
-    return Adaptation(parent=job.parent.run.path.name, site=Path(site.name).name, labelled=labelled)
+    site, digests = job.site, job.site.shard.keys["digest"]
+    rows = site.labelled(site.learned)[: None if learned else 0], site.sample
+    labelled, sample = (tuple(to_hex(digests[own])) for own in rows)
+    names = {"parent": job.parent.run.path.name, "site": Path(site.name).resolve().name}
+    return Adaptation(**names, labelled=labelled, sample=sample).shortened()
 
 
 def _keep_adapted(job: Job, adapted: Adapted, after: Evidence) -> None:
@@ -94,5 +94,5 @@ def _keep_parent(job: Job) -> None:
         shutil.copyfile(parent / Run.WEIGHTS, partial)
     card = card.model_copy(update={"adapted": (*card.adapted, _record(job, False))})
     write_text(run / Run.CARD, card.model_dump_json())
-    own = {key: run.manifest()[key] for key in ("data", "adapt")}
-    write_json(run / Run.MANIFEST, parent.manifest() | own)
+    own = run.manifest().model_dump(include={"data", "adapt"})
+    run.write(Run.MANIFEST, parent.manifest().model_copy(update=own))

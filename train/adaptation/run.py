@@ -7,27 +7,28 @@ from pathlib import Path
 
 from modekit.core.console import log
 from modekit.core.errors import InputError
-from modekit.core.files import StrPath, write_json
+from modekit.core.files import StrPath
 from modekit.core.labelling.read import read_labels
-from modekit.core.run import Run, open_run
+from modekit.core.lineage import Lineage
+from modekit.core.run import Run, open_run, remember
+from modekit.core.stopping import interruptible
 from modekit.train.adaptation import evidence
 from modekit.train.adaptation.head import adapt_head
 from modekit.train.adaptation.job import Job
 from modekit.train.adaptation.network import adapt_network
 from modekit.train.adaptation.request import Request, resume_command
-from modekit.train.adaptation.result import AdaptResult, finish, stored_result
+from modekit.train.adaptation.result import AdaptResult, finish
 from modekit.train.adaptation.site import read_site
 from modekit.train.adaptation.teaching import consult
-from modekit.train.config.layers import merge
-from modekit.train.data.cache import cache_folder
-from modekit.train.data.domains import read_sources
+from modekit.train.config.layers import gather
+from modekit.train.config.settings import Settings
+from modekit.train.data.cache import Keep, cache_folder
+from modekit.train.data.dataset import Dataset
 from modekit.train.data.sources import Sources
-from modekit.train.engine.interrupt import interruptible
+from modekit.train.fit.result import stored_result
 from modekit.train.hardware import distributed
 from modekit.train.hardware.devices import memory_advice
 from modekit.train.hardware.seeds import forked_rng
-from modekit.train.methods.registry import is_probe
-from modekit.train.probe.features import CachedModel
 from modekit.train.runs import folder
 from modekit.train.runs.description import StoredMethod
 from modekit.train.runs.images import RunImages, record_of
@@ -51,7 +52,7 @@ def adapt(
     """Fine-tune a run on a site's unlabelled images.
 
     Args:
-        run: The parent. By default the newest under `runs/`.
+        run: The parent. By default the last one finished from this folder.
         target: The site: any folder of images, or a domain of the run's data. By default the
             run's own target. Its folders' names are never read as labels.
         teacher: A run or an ONNX file, whose answers on the site are learned.
@@ -72,22 +73,25 @@ def adapt(
         raise InputError("adapt runs in one process. Start it without torchrun.")
     paths = {"parent": run, "target": target, "teacher": teacher, "labels": labels, "data": data}
     places = {key: path and _absolute(path) for key, path in paths.items()}
-    request = Request.model_validate(places | {"given": merge(settings or {})})
-    if earlier := find_run(out, lambda manifest: "adapt" in manifest) if resume else None:
+    request = Request.model_validate(places | {"given": gather(None, None, settings or {})})
+    if earlier := find_run(out, lambda manifest: bool(manifest.adapt)) if resume else None:
         request = request.resumed(earlier)
-        if earlier.finished:
-            log.info("It has already finished")
-            return stored_result(earlier)
-    elif out is not None:
-        folder.refuse_if_taken(Path(out))
-    request.parent = _absolute(open_run(request.parent).path)
-    with memory_advice(), forked_rng():
-        return _adapt(request, earlier.path if earlier else out)
+    else:
+        folder.refuse_if_taken(out)
+    if earlier and earlier.finished:
+        log.info("It has already finished")
+        result = stored_result(earlier, AdaptResult)
+    else:
+        request.parent = _absolute(open_run(request.parent).path)
+        with memory_advice(), forked_rng():
+            result = _adapt(request, earlier or out, resuming=bool(earlier))
+    remember(result.run)
+    return result
 
 
-def _adapt(request: Request, out: StrPath | None) -> AdaptResult:
+def _adapt(request: Request, out: StrPath | None, resuming: bool) -> AdaptResult:
     parent = load_run(request.parent, device=str(request.given.get("device", "auto")))
-    card, options, probe = parent.card, request.options(), is_probe(parent.settings)
+    card, options = parent.card, request.options()
     if not isinstance(parent.method, StoredMethod):
         raise InputError(f"{card.method} changes the network in a way that adapt cannot fine-tune.")
     settings = request.settings(parent.settings, tuple(card.sources), bool(card.adapted))
@@ -96,23 +100,25 @@ def _adapt(request: Request, out: StrPath | None) -> AdaptResult:
     request.target = request.target or whole.name
     labels = read_labels(request.labels, whole, card.classes) if request.labels else None
     teacher = open_teacher(request.teacher, cache, parent.device) if request.teacher else None
-    sources = _sources(parent, request, keep_pixels=not probe)
-    site = read_site(whole, labels, card.frame, options.most_images, cache, keep=not probe)
-    model = cached_model(parent, cache) if probe else parent
-    validation = evidence.validate(model, sources)
-    teaching = consult(teacher, site, card, sources, validation) if teacher else None
+    probe, own = cached_model(parent, cache), Lineage.of(parent)
+    sources = _sources(parent, request, settings, own, stores_pixels=not probe)
+    seen = own + Lineage.of(teacher.model) if teacher else own
+    keep: Keep = "scratch" if probe else "stored"
+    site = read_site(whole, labels, card.frame, options.most_images, cache, keep, seen)
+    teaching = consult(teacher, site, parent, request.data) if teacher else None
     del teacher  # its network
 
-    with folder.claimed(out, "adapted") as run, interruptible(resume_command(run.path)):
-        if run.finished:  # by another process, while this one read the images
-            return stored_result(run)
-        job = Job(run, settings, options, parent, sources, site, teaching)
+    with folder.claimed(out, "adapted", resuming) as run, interruptible(resume_command(run.path)):
+        if run.finished:  # by another process that resumed it, while this one read the images
+            return stored_result(run, AdaptResult)
+        job = Job(
+            run, settings, options, parent, sources, site, teaching, seen if teaching else own
+        )
         _begin_or_check(job, request)
         log.info("Run: %s", run.path)
-        before = evidence.gather(model, job, validation)
-        adapted = adapt_head(job, model) if isinstance(model, CachedModel) else adapt_network(job)
-        after = evidence.gather(adapted.model, job, evidence.validate(adapted.model, sources))
-        return finish(job, adapted, before, after)
+        before = evidence.gather(probe or parent, job)
+        adapted = adapt_head(job, probe) if probe else adapt_network(job)
+        return finish(job, adapted, before, evidence.gather(adapted.model, job))
 
 
 def _absolute(path: StrPath) -> str:
@@ -120,7 +126,9 @@ def _absolute(path: StrPath) -> str:
     return str(Path(path).resolve()) if Path(path).exists() else os.fspath(path)
 
 
-def _sources(parent: TrainedModel, request: Request, keep_pixels: bool) -> Sources | None:
+def _sources(
+    parent: TrainedModel, request: Request, settings: Settings, seen: Lineage, stores_pixels: bool
+) -> Sources | None:
     card = parent.card
     images = RunImages(parent.run, card.frame, request.data)
     if request.data is None and not images.present:
@@ -134,8 +142,8 @@ def _sources(parent: TrainedModel, request: Request, keep_pixels: bool) -> Sourc
             "%s. It learns from the site alone, and may forget the sources. See --data", gone
         )
         return None
-    own = parent.settings.model_copy(update={"sources": tuple(card.sources), "target": None})
-    sources = read_sources(images.required().data, own, keep_pixels)[1]
+    own = settings.model_copy(update={"seed": parent.settings.seed})
+    sources = Dataset(images.required().data, own.data).sources(own, stores_pixels, seen)
     if sources.dataset.classes != card.classes:
         raise InputError(f"The classes in {images.data} are no longer the run's. Train again.")
     return sources
@@ -143,18 +151,17 @@ def _sources(parent: TrainedModel, request: Request, keep_pixels: bool) -> Sourc
 
 def _begin_or_check(job: Job, request: Request) -> None:
     run, parent, site = job.run, job.parent, job.site
-    split = record_of(job.sources) if job.sources else parent.run.read(Run.SPLIT)
+    split = record_of(job.sources) if job.sources else parent.run.split()
     teacher = job.teaching and job.teaching.record.digest
-    seen = [site.shard.digests.tolist(), site.labels.tolist(), split, teacher, bool(job.sources)]
+    images = site.shard.keys["digest"].tolist(), site.labels.tolist()
+    seen = [*images, split.model_dump(exclude={"ids"}), teacher, bool(job.sources)]
     inputs = hashlib.sha256(ascii([*seen, folder.model_digest(parent.run.path)]).encode())
     if request.inputs not in (None, inputs.hexdigest()):
         raise InputError(
             f"Cannot resume {run.path}, as the parent, the teacher, the labels or the images have "
             "changed. Restore them, or start a new run."
         )
-    if request.inputs is None:
-        folder.refuse_if_taken(run.path)
     asked = request.model_dump(mode="json") | {"inputs": inputs.hexdigest()}
-    data = request.data or parent.run.manifest()["data"]
-    write_json(run / Run.MANIFEST, folder.manifest_of(job.settings, data) | {"adapt": asked})
-    write_json(run / Run.SPLIT, split, indent=None)
+    data = request.data or parent.run.manifest().data
+    run.write(Run.MANIFEST, folder.manifest_of(job.settings, data, adapt=asked))
+    run.write(Run.SPLIT, split)

@@ -7,11 +7,13 @@ import numpy as np
 
 from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset
-from modekit.core.data.site import Site, require_enough
+from modekit.core.data.site import SAMPLE, Site, require_enough
 from modekit.core.images import Frame
 from modekit.core.labelling.read import SiteLabels
+from modekit.core.lineage import Images, Lineage, Use
+from modekit.core.loading import to_hex
 from modekit.core.scores import UNLABELLED, Integers
-from modekit.train.data.cache import Shard, load_shard
+from modekit.train.data.cache import Keep, Shard, load_shard
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 200
 _LABELLED_SHARE, _MOST_REPEATS = 0.25, 8
@@ -21,7 +23,8 @@ _LABELLED_SHARE, _MOST_REPEATS = 0.25, 8
 class SiteImages:
     """The readable images of a sample. `labels` come from `--labels`, never from the folders.
 
-    `learned` and `held_out` are rows of `dataset`, and each has half of the labels.
+    `learned` and `held_out` are rows of `dataset`. The latter has half of the labels, and none
+    that a parent or a teacher has seen. `sample` are the rows that a diagnosis reads.
     """
 
     name: str
@@ -30,6 +33,14 @@ class SiteImages:
     labels: Integers
     learned: Integers
     held_out: Integers
+    sample: Integers
+
+    def lineage(self, frame: Frame, learned: bool) -> Lineage:
+        """What a model has seen of them, whose weights have `learned` the labels or not."""
+        keys, labelled = self.shard.keys[self.learned], self.labels[self.learned] != UNLABELLED
+        uses = tuple(np.where(labelled & learned, Use.LEARNED, Use.UNLABELLED).tolist())
+        ids, digests = (tuple(to_hex(keys[name])) for name in ("id", "digest"))
+        return Lineage((Images(frame, ids, digests, uses, Path(self.name).name),))
 
     def labelled(self, rows: Integers) -> Integers:
         return rows[self.labels[rows] != UNLABELLED]
@@ -42,9 +53,15 @@ class SiteImages:
 
 
 def read_site(
-    site: Site, given: SiteLabels | None, frame: Frame, most: int, cache: Path | None, keep: bool
+    site: Site,
+    given: SiteLabels | None,
+    frame: Frame,
+    most: int,
+    cache: Path | None,
+    keep: Keep,
+    seen: Lineage,
 ) -> SiteImages:
-    """With `keep`, the pixels stay at hand."""
+    """`seen` is the lineage of the parent and the teacher."""
     labels = np.full(len(site.dataset), UNLABELLED)
     if given:
         labels[given.rows] = given.labels
@@ -61,18 +78,19 @@ def read_site(
 
     # By the pixels, so that names sway nothing, and no copy of a held-out image is learned.
     by_label = np.argsort(labels == UNLABELLED, kind="stable")
-    digests, firsts = np.unique(shard.digests[by_label], return_index=True)
+    digests, firsts = np.unique(shard.keys["digest"][by_label], return_index=True)
     rows = by_label[firsts[digests != 0]]
     require_enough(len(rows), f"{site.name} has {len(rows)} different images that can be read")
     labelled, others = rows[labels[rows] != UNLABELLED], rows[labels[rows] == UNLABELLED]
     spare = max(min(_MOST_HELD_OUT, int(_HELD_OUT_SHARE * len(others))), len(others) - most)
-    learned, held_out = (
-        np.concatenate(parts)
-        for parts in ([labelled[1::2], others[spare:]], [labelled[::2], others[:spare]])
-    )
+    fresh = labelled[~seen.has_seen(shard.keys[labelled], frame)]
+    checking = np.concatenate([fresh[::2], fresh[1::2]])[: (len(labelled) + 1) // 2]
+    learned = np.concatenate([labelled[~np.isin(labelled, checking)], others[spare:]])
+    held_out = np.concatenate([checking, others[:spare]])
     log.info(
         "Site: %s; %d images to learn from, and %d held out",
         site.name,
         *map(len, (learned, held_out)),
     )
-    return SiteImages(site.name, dataset, shard, labels, learned, held_out)
+    sample = np.isin(np.flatnonzero(wanted), site.order[:SAMPLE]) & (shard.keys["id"] != 0)
+    return SiteImages(site.name, dataset, shard, labels, learned, held_out, np.flatnonzero(sample))

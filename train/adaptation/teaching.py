@@ -4,16 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modekit.core.card import Card, TeacherRecord
+from modekit.core.card import TeacherRecord
+from modekit.core.comparison import columns_for, compare
 from modekit.core.console import log
-from modekit.core.model import Probabilities
-from modekit.core.predictions import Predictions
-from modekit.core.scores import error_halvings
+from modekit.core.model import Model, Probabilities
 from modekit.train.adaptation.site import SiteImages
-from modekit.train.data.sources import Sources
 from modekit.train.teacher import Teacher
-
-_COMPARED = 1000
 
 
 @dataclass(frozen=True)
@@ -25,30 +21,23 @@ class Teaching:
     weight: float
 
 
-def consult(
-    teacher: Teacher,
-    site: SiteImages,
-    card: Card,
-    sources: Sources | None,
-    parent: Predictions | None,
-) -> Teaching | None:
-    """None for a teacher that makes twice the parent's mistakes on the validation images.
+def consult(teacher: Teacher, site: SiteImages, parent: Model, data: str | None) -> Teaching | None:
+    """None for a teacher that makes twice the parent's mistakes on the sources.
 
     One that makes half as many counts alone, and an equal one half.
     """
-    weight, name = 1.0, teacher.record.name
-    if sources and parent:
-        own = parent[np.sort(np.random.default_rng(0).permutation(len(parent))[:_COMPARED])]
-        images = sources.dataset.where(np.isin(np.arange(len(sources.dataset)), own.rows))
-        accuracy = float(
-            (teacher.answers(images, card.classes).argmax(axis=1) == own.labels).mean()
+    weight, card = 1.0, parent.card
+    columns_for(card.classes, teacher.model.card, f"teacher {teacher.record.name}")
+    if scores := compare(parent, teacher.model, data):
+        weight = float(np.clip(0.5 + scores.halvings / 2, 0, 1))
+        found = (
+            f"On the sources' {scores.images:,} validation images {teacher.record.name} has "
+            f"{scores.other:.1%}, and the parent {scores.accuracy:.1%}"
         )
-        weight = float(np.clip(0.5 + error_halvings(own.accuracy, accuracy, len(own)) / 2, 0, 1))
-        found = f"On the sources' validation images {name} has {accuracy:.1%}, and the parent"
         if not weight:
-            log.warning("%s %.1f%%. So the teacher is not used", found, 100 * own.accuracy)
+            log.warning("%s. So the teacher is not used", found)
             return None
-        log.info("%s %.1f%%. Its answers count %.0f%%", found, 100 * own.accuracy, 100 * weight)
+        log.info("%s. Its answers count %.0f%%", found, 100 * weight)
     used = np.isin(np.arange(len(site.dataset)), [*site.learned, *site.held_out])
     answers = np.zeros((len(used), len(card.classes)), np.float32)
     answers[used] = teacher.answers(site.dataset.where(used), card.classes)

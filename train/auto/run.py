@@ -1,6 +1,5 @@
 """`train_auto`: from a folder to the run of its best candidate."""
 
-import hashlib
 import math
 import os
 import shutil
@@ -8,12 +7,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from modekit.core.console import command_line, log
+from modekit.core.data.index import Data, place_of
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath, replacing, write_json
-from modekit.core.run import Run
-from modekit.train.auto import heads, network
-from modekit.train.auto.candidates import Candidate, choose
+from modekit.core.run import Run, remember
+from modekit.core.stopping import interruptible
+from modekit.train.auto import heads
+from modekit.train.auto.candidates import Candidate, accuracy, choose
+from modekit.train.auto.network import judge_network
+from modekit.train.auto.recipes import Recipe, applicable, read_files, recipes_for
 from modekit.train.auto.search import (
     CANDIDATES,
     Search,
@@ -23,23 +28,24 @@ from modekit.train.auto.search import (
     newest_search,
     read_state,
 )
-from modekit.train.config.compare import changed_settings
+from modekit.train.config.compare import require_same
 from modekit.train.config.layers import gather, merge
 from modekit.train.config.settings import Flat
-from modekit.train.data.domains import Domains, read_sources
-from modekit.train.data.sources import Sources
-from modekit.train.engine.interrupt import Interrupted, interruptible
+from modekit.train.data.cache import cache_folder
+from modekit.train.data.dataset import Dataset
+from modekit.train.data.digests import data_digests
+from modekit.train.fit.learner import Work
 from modekit.train.fit.result import TrainResult, stored_result
+from modekit.train.fit.target import Scored
 from modekit.train.hardware import distributed
-from modekit.train.hardware.devices import choose_device, memory_advice
+from modekit.train.hardware.devices import memory_advice
 from modekit.train.hardware.seeds import forked_rng
-from modekit.train.methods.registry import resolve
-from modekit.train.runs.folder import new_folder, refuse_if_taken
+from modekit.train.methods.registry import PROBE
+from modekit.train.probe.folds import judging_rows, leave_sources_out
+from modekit.train.runs.folder import SEARCH, claimed, refuse_if_taken
 
-_NOT_WITH_AUTO = ("method", "mechanism", "init", "teacher")
 
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class AutoResult(TrainResult):
     """The chosen model's run, all the `candidates`, and the `reason` for the choice."""
 
@@ -48,12 +54,13 @@ class AutoResult(TrainResult):
 
 
 def train_auto(
-    data: StrPath,
+    data: Data,
     *,
     target: str | None = None,
     sources: str | Sequence[str] | None = None,
     out: StrPath | None = None,
     budget: float | None = None,
+    candidates: StrPath | Sequence[StrPath] = (),
     preset: str | None = None,
     config: StrPath | None = None,
     settings: Mapping[str, object] | None = None,
@@ -64,11 +71,12 @@ def train_auto(
     They are judged on sources that are left out in turn. `target` is scored once, at the end.
 
     Args:
-        data: A folder of images, or a CSV table.
+        data: A folder of images, a table, a DataFrame or rows.
         target: A domain to hold out.
         sources: The domains to train on. By default all others.
         out: A new or empty folder for the run. By default one under `runs/`.
         budget: The minutes that it may take.
+        candidates: TOML files, each the recipe of a further candidate.
         preset: A recipe for the network.
         config: A TOML file of settings.
         settings: As for `train`. Those of the data hold for all candidates, a probe's options for
@@ -82,142 +90,158 @@ def train_auto(
         InputError: A setting or the data is wrong, or no candidate's weights are at hand.
         ModekitError: It was interrupted, or ran out of memory.
     """
-    named = {key: v for key, v in {"target": target, "sources": sources}.items() if v is not None}
-    given = gather(preset, config, named, settings or {})
-    given = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in given.items()}
-    _check(given, budget)
-    path = Path(out) if out is not None else newest_search(data) if resume else None
-    if path and resume and is_search(path) and not is_searching(path):
-        log.info("It has already finished")
-        return _stored(Run(path))
-    if path and resume and is_searching(path):
-        search = Search(path, _resumed(path, given, budget))
-    else:
-        _refuse_if_taken(path)
-        state = State(data=str(Path(data).resolve()), given=given, budget=budget)
-        search = Search(path or Path(), state)
-    shared = resolve(heads.head_recipe(search.state.given, heads.BACKBONES[0]))
-    domains, read = read_sources(data, shared, keep_pixels=False)
-    search.out = path or new_folder("auto")
-    again = command_line(["modekit", "train", data, "--auto", "--out", search.out, "--resume"])
-    with search.claimed(), interruptible(again), memory_advice(), forked_rng():
-        try:
-            _search(search, data, domains, read, shared.device)
-        except Interrupted:  # a candidate's own command would resume that candidate alone
-            raise KeyboardInterrupt from None
-    shutil.rmtree(search.folder)
-    if (over := -search.seconds_left()) > 0:
-        log.warning("It took %.1f min more than the budget", over / 60)
-    return _stored(Run(search.out))
-
-
-def _search(
-    search: Search, data: StrPath, domains: Domains, sources: Sources, device_name: str
-) -> None:
-    state, device, out = search.state, choose_device(device_name), Run(search.out)
-    _check_same_images(search, sources)
-    target_images = 0 if domains.target is None else len(domains.target.for_testing())
-    if not state.candidates:
-        heads.judge_heads(search, sources, device, _resolved(state.given)["model.pretrained"])
-    assert state.sample
-    judges = heads.Judges.of(sources, state.sample)
-    if state.network is None:
-        state.network = network.judge_network(search, data, judges, device, target_images)
-        search.save()
-    candidates = [*state.candidates, state.network]
-    if all(each.held_out_accuracy is None for each in candidates):
-        notes = listing(f"{each.name} was {each.note}" for each in candidates)
-        state.candidates, state.network = [], None
-        raise InputError(
-            f"No candidate could be judged: {notes}. Go online or raise the --budget, and add "
-            "--resume. Or train from scratch, in a new run with --no-pretrained."
-        )
-    winner, reason = choose(candidates)
-    log.info("Chose %s, as %s", winner.name, reason)
-    if winner.name not in state.recipes:
-        count = len(sources.dataset.domain_names)
-        state.recipes[winner.name] = heads.final_recipe(search, winner, count, target_images)
-        search.save()
-    if (
-        winner is state.network
-        and (trained := Run(search.folder / network.ON_ALL_SOURCES)).finished
-    ):
-        _copy_run(trained, out)
-    else:
-        network.train_into(out.path, data, state.recipes[winner.name])
-    listed = [asdict(replace(each, chosen=each is winner)) for each in candidates]
-    write_json(out / CANDIDATES, {"candidates": listed, "reason": reason})
-
-
-def _check(given: Flat, budget: float | None) -> None:
     if distributed.launched():
         raise InputError("--auto runs in one process. Start it without torchrun.")
     if budget is not None and not 0 < budget < math.inf:
         raise InputError(f"--budget is a number of minutes above 0, not {budget:g}.")
-    if clashing := [key for key in _NOT_WITH_AUTO if given.get(key)]:
-        raise InputError(
-            f"--auto chooses the model itself, so it takes no {listing(clashing)}. "
-            "Leave out one of the two."
-        )
-    _resolved(given)
+    given = gather(preset, config, {"target": target, "sources": sources}, settings or {})
+    added = read_files([candidates] if isinstance(candidates, str | os.PathLike) else candidates)
+    place = str(path.resolve()) if (path := place_of(data)) else None
+    path = Path(out) if out is not None else newest_search(place) if resume else None
+    state = State(data=place, given=given, added=added, budget=budget)
+    result = run_search(data, state, path, resuming=bool(resume and path and is_search(path)))
+    remember(result.run)
+    return result
 
 
-def _resolved(given: Flat) -> Flat:
-    head = resolve(heads.head_recipe(given, heads.BACKBONES[0]))
-    return head.flat() | resolve(network.network_recipe(given)).flat()
-
-
-def _refuse_if_taken(out: Path | None) -> None:
-    if out and is_searching(out):
-        raise InputError(f"{out} holds a search. Give another --out, or add --resume to go on.")
-    if out:
+def run_search(
+    data: Data | Dataset, state: State, out: Path | None, resuming: bool, scored: Scored = "kept"
+) -> AutoResult:
+    if out and resuming and not is_searching(out):
+        log.info("It has already finished")
+        return _stored(Run(out))
+    recipes = recipes_for(state.given, state.added)
+    if out and resuming:
+        state = _resumed(out, state)
+        recipes = recipes_for(state.given, state.added)
+    else:
         refuse_if_taken(out)
-
-
-def _resumed(out: Path, given: Flat, budget: float | None) -> State:
-    state = read_state(out)
-    merged = merge(state.given, given)
-    if changes := changed_settings(_resolved(state.given), _resolved(merged)):
+    settings, pretrained = recipes[0].settings, reached_settings(recipes)["model.pretrained"]
+    dataset = Dataset.of(data, settings.data)
+    sources = dataset.domains(settings).sources
+    recipes = applicable(recipes, sources)
+    if not (pretrained or state.candidates):
+        state.candidates = [
+            Candidate(r.name, note=heads.NO_WEIGHTS) for r in recipes if _is_head(r)
+        ]
+    first = _usable(state, recipes)[0]
+    dataset.sources(first.settings, not _is_head(first))  # bad data leaves no folder behind
+    digests = data_digests(sources, cache_folder(settings.data.cache))
+    if digests != (state.digests or digests):
         raise InputError(
-            f"Cannot resume {out} with other settings: {'; '.join(changes)}. "
-            "Leave them out, or start a new run."
+            f"Cannot resume {out}, as the sources' images or labels have changed. Restore them, "
+            "or start a new run, which reuses the cached features."
         )
+    state.digests = digests
+    with claimed(out, "auto", resuming) as run:
+        if resuming and not is_searching(run.path):  # another process has finished it
+            return _stored(run)
+        search = Search(run.path, state, dataset, scored)
+        again = [
+            "modekit",
+            "train",
+            dataset.place or "DATA",
+            "--auto",
+            "--out",
+            run.path,
+            "--resume",
+        ]
+        with interruptible(command_line(again)), memory_advice(), forked_rng():
+            try:
+                _keep(search, *_search(search, recipes))
+            finally:
+                search.save()
+        shutil.rmtree(run.path / SEARCH.parent)
+    if (over := -search.seconds_left()) > 0:
+        log.warning("It took %.1f min more than the budget", over / 60)
+    return _stored(run)
+
+
+def _is_head(recipe: Recipe) -> bool:
+    return recipe.settings.method == PROBE
+
+
+def _usable(state: State, recipes: list[Recipe]) -> list[Recipe]:
+    left_out = {each.name for each in state.candidates if each.note == heads.NO_WEIGHTS}
+    return [each for each in recipes if each.name not in left_out] or recipes
+
+
+def reached_settings(recipes: list[Recipe]) -> Flat:
+    """The settings of the first head and of the first network, which the user's settings reach."""
+    return recipes[0].settings.flat() | next(r for r in recipes if not _is_head(r)).settings.flat()
+
+
+def _resumed(out: Path, asked: State) -> State:
+    state = read_state(out)
+    given, added = merge(state.given, asked.given), state.added | asked.added
+    require_same(out, *(reached_settings(recipes_for(each, {})) for each in (state.given, given)))
+    require_same(out, state.added, added)
     log.info("Resuming %s", out)
-    recipes = {name: merge(recipe, _movable(merged)) for name, recipe in state.recipes.items()}
-    changed = {"given": merged, "recipes": recipes, "budget": budget or state.budget}
+    changed = {"given": given, "added": added, "budget": asked.budget or state.budget}
     return state.model_copy(update=changed)
 
 
-def _movable(given: Flat) -> Flat:
-    return {key: given[key] for key in ("device", "data.cache") if key in given}
-
-
-def _check_same_images(search: Search, sources: Sources) -> None:
-    dataset = sources.dataset
-    hashed = hashlib.sha256(ascii([dataset.classes, dataset.domain_names]).encode())
-    for column in (sources.digests, dataset.labels, dataset.domains):
-        hashed.update(column.tobytes())
-    if search.state.images not in (None, hashed.hexdigest()):
-        raise InputError(
-            f"Cannot resume {search.out}, as the sources' images or labels have changed. Restore "
-            "them, or start a new run, which reuses the cached features."
+def _search(search: Search, recipes: list[Recipe]) -> tuple[Candidate, str]:
+    """The winner, with its recipe in the state, and the reason for choosing it."""
+    state, done = search.state, {each.name for each in search.state.candidates}
+    search.save()
+    heads.judge_heads(
+        search, [each for each in recipes if _is_head(each) and each.name not in done]
+    )
+    first = _usable(state, recipes)[0]
+    sources = search.dataset.sources(first.settings, not _is_head(first))
+    dataset, target = sources.dataset, search.dataset.domains(first.settings).target
+    rows = judging_rows(
+        sources, np.arange(len(dataset)), state.sample or heads.full_sample(sources)
+    )
+    counts = dict(zip(dataset.domain_names, np.bincount(dataset.domains).tolist(), strict=True))
+    scored = len(target.for_testing()) if target else 0
+    for recipe in (each for each in recipes if not _is_head(each) and each.name not in done):
+        work = Work(recipe.settings, counts, {"target": scored})
+        folds = leave_sources_out(sources, rows)
+        state.candidates.append(
+            judge_network(search, recipe, rows, folds, work, len(dataset.classes))
         )
-    search.state.images = hashed.hexdigest()
+        search.save()
+    if max(map(accuracy, state.candidates)) < 0:
+        notes = listing(f"{each.name} was {each.note}" for each in state.candidates)
+        state.candidates = []
+        raise InputError(
+            f"No candidate could be judged: {notes}. Go online or raise the --budget, and add "
+            "--resume. Or train from scratch, in a new run with --no-pretrained."
+        )
+    winner, reason = choose(state.candidates)
+    log.info("Chose %s, as %s", winner.name, reason)
+    if winner.name not in state.recipes:
+        own = next(each.settings for each in recipes if each.name == winner.name)
+        cut = (
+            {}
+            if own.options["most_images"]
+            else heads.within_budget(search, winner, len(counts), scored)
+        )
+        state.recipes[winner.name] = own.flat() | cut
+    return winner, reason
 
 
-def _copy_run(source: Run, out: Run) -> None:
-    """The result comes last, as it marks a run as finished."""
-    for path in sorted(source.path.glob("[!.]*"), key=lambda path: path.name == Run.RESULT):
-        if path.is_dir():
-            shutil.copytree(path, out / path.name, dirs_exist_ok=True)
-        else:
-            with replacing(out / path.name) as partial:
-                shutil.copyfile(path, partial)
+def _keep(search: Search, winner: Candidate, reason: str) -> None:
+    """Copy the winner's trial on all sources. The result, which finishes a run, comes last."""
+    trial, out = search.trial(winner.name).run, Run(search.out)
+    shutil.copytree(trial, out, ignore=shutil.ignore_patterns(".*", Run.RESULT), dirs_exist_ok=True)
+    if search.dataset.place is None:
+        out.write(
+            Run.MANIFEST,
+            out.manifest().model_copy(update={"data": str((out / Run.TABLE).resolve())}),
+        )
+    listed = [asdict(replace(each, chosen=each is winner)) for each in search.state.candidates]
+    search.save()
+    write_json(
+        out / CANDIDATES, {"candidates": listed, "reason": reason, "seconds": search.state.seconds}
+    )
+    with replacing(out / Run.RESULT) as partial:
+        shutil.copyfile(trial / Run.RESULT, partial)
 
 
 def _stored(run: Run) -> AutoResult:
-    found = run.read(CANDIDATES)
-    candidates = [Candidate(**each) for each in found["candidates"]]
-    [chosen] = [each for each in candidates if each.chosen]
-    result = asdict(replace(stored_result(run), held_out_accuracy=chosen.held_out_accuracy))
-    return AutoResult(**result, candidates=candidates, reason=found["reason"])
+    result = stored_result(run, AutoResult, **run.read(CANDIDATES, dict))
+    [chosen] = [each for each in result.candidates if each.chosen]
+    return replace(result, held_out_accuracy=chosen.held_out_accuracy)

@@ -1,41 +1,44 @@
 """What a search has found so far, kept in a hidden folder of its run so that it resumes."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
+from hashlib import sha256
 from math import inf
 from pathlib import Path
+from typing import Any
 
-from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from modekit.core.errors import InputError, explain
-from modekit.core.files import StrPath, read_text, write_text
+from modekit.core.files import read_json, write_text
 from modekit.core.run import RUNS, Run
 from modekit.train.auto.candidates import Candidate
+from modekit.train.config.layers import merge
 from modekit.train.config.settings import Flat
+from modekit.train.data.dataset import Dataset
+from modekit.train.fit.result import TrainResult
+from modekit.train.fit.target import Scored
+from modekit.train.fit.trial import Trial
+from modekit.train.runs.folder import SEARCH
 
-FOLDER = ".auto"
 CANDIDATES = "candidates.json"
-_STATE = "search.json"
+ALL_SOURCES = "all"
 
 
 class State(BaseModel):
-    """`given` are the user's settings, and `recipes` what each candidate adds to them.
+    """`given` are the user's settings, `added` their candidates, and `recipes` those that began.
 
-    `images` stands for the sources' images and labels, of which `sample` a source judge.
-    `unencoded` counts for each head the images that its final fit must still encode.
+    `digests` stand for the sources, of whose images `sample` each judge. `unencoded` counts for
+    each head the images that its final fit must still encode.
     """
 
-    data: str
+    data: str | None
     given: Flat
+    added: dict[str, Flat] = {}
     budget: float | None
     seconds: float = 0
-    images: str | None = None
+    digests: dict[str, str] = {}
     sample: int | None = None
     candidates: list[Candidate] = []
-    network: Candidate | None = None
     recipes: dict[str, Flat] = {}
     unencoded: dict[str, int] = {}
 
@@ -44,11 +47,9 @@ class State(BaseModel):
 class Search:
     out: Path
     state: State
+    dataset: Dataset
+    scored: Scored
     _since: float = field(default_factory=time.monotonic)
-
-    @property
-    def folder(self) -> Path:
-        return self.out / FOLDER
 
     def seconds_left(self) -> float:
         budget = inf if self.state.budget is None else 60 * self.state.budget
@@ -57,46 +58,53 @@ class Search:
     def save(self) -> None:
         before, self._since = self._since, time.monotonic()
         self.state.seconds += self._since - before
-        write_text(self.folder / _STATE, self.state.model_dump_json())
+        write_text(self.out / SEARCH, self.state.model_dump_json())
 
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            held = FileLock(self.folder / "lock", timeout=0).acquire()
-        except Timeout as error:
-            raise InputError(f"Another process is writing the run {self.out}.") from error
-        except OSError as error:
-            raise InputError(f"Cannot write a run to {self.out}: {error.strerror}.") from error
-        with held:
-            self.save()
-            try:
-                yield
-            finally:
-                self.save()
+    def trial(
+        self, name: str, fold: str = ALL_SOURCES, sources: list[str] | None = None
+    ) -> TrainResult:
+        """The candidate `name` on all sources, or on a fold's `sources` and without the target."""
+        out, given = _trials(self.out, name) / fold, self.state.given
+        movable: Flat = {key: given[key] for key in ("device", "data.cache") if key in given}
+        own = {"sources": sources, "target": None} if sources else {}
+        self.save()
+        settings = merge(self.state.recipes[name], movable, own)
+        trial = Trial(self.dataset, settings, out, scored="kept" if sources else self.scored)
+        return trial.run(resuming=Run(out).started)
+
+
+def _trials(out: Path, candidate: str) -> Path:
+    return out / SEARCH.parent / sha256(ascii(candidate).encode()).hexdigest()[:12]
+
+
+def read_state(out: Path) -> State:
+    stored: dict[str, Any] = read_json(out / SEARCH, dict, remedy="Start a new run.")
+    state = read_json(out / SEARCH, State, remedy="Start a new run.")
+    if "network" in stored:  # format 2 had one network, and trained the winner in `out` itself
+        state.candidates += [Candidate(**stored["network"])] if stored["network"] else []
+        for name in state.recipes:
+            old = [*out.glob(f"{SEARCH.parent}/fold*"), *out.glob(f"{SEARCH.parent}/all")]
+            moves = {path: path.name for path in old if " on " in name}
+            if name == list(state.recipes)[-1]:
+                moves |= {path: f"{ALL_SOURCES}/{path.name}" for path in out.glob("[!.]*")}
+            for path, place in moves.items():
+                (_trials(out, name) / place).parent.mkdir(parents=True, exist_ok=True)
+                path.replace(_trials(out, name) / place)
+    return state
 
 
 def is_searching(out: Path) -> bool:
-    return (out / FOLDER / _STATE).is_file()
+    return (out / SEARCH).is_file()
 
 
 def is_search(out: Path) -> bool:
     return is_searching(out) or (out / CANDIDATES).is_file()
 
 
-def read_state(out: Path) -> State:
-    path = out / FOLDER / _STATE
-    try:
-        return State.model_validate_json(read_text(path))
-    except ValidationError as error:
-        raise InputError(f"{path} is damaged: {explain(error)}. Start a new run.") from error
-
-
-def newest_search(data: StrPath) -> Path | None:
+def newest_search(data: str | None) -> Path | None:
     """The last under `runs/` on this data, an unfinished one before others."""
     for path in sorted(RUNS.glob("*/"), key=lambda path: (is_searching(path), path.name))[::-1]:
-        if is_search(path):
-            own = read_state(path).data if is_searching(path) else Run(path).manifest()["data"]
-            if own == str(Path(data).resolve()):
-                return path
+        file = path / (SEARCH if is_searching(path) else Run.MANIFEST)
+        if data and is_search(path) and read_json(file, dict).get("data") == data:
+            return path
     return None

@@ -5,7 +5,7 @@ Later wins: defaults, preset, file, flags.
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ from modekit.core.errors import InputError, explain, listing, unknown
 from modekit.core.files import StrPath, read_text
 from modekit.train.config.settings import MUTUALLY_EXCLUSIVE, Flat, Options, Settings, flatten
 
-PAPERS_METHOD = "mode-f"
 _DEFAULTS = Settings().flat()
 _ALIASES = {"lr": "optimizer.lr", "group_by": "data.group_by", "swad": "swad.enabled"}
 
@@ -32,35 +31,43 @@ def presets() -> dict[str, Flat]:
 
 
 def gather(preset: str | None, config: StrPath | None, *flags: Mapping[str, Any]) -> Flat:
-    """All that the user asked for, under dotted keys."""
-    given = merge(flat_settings(read_toml(Path(config))) if config else {}, *flags)
-    preset = preset or given.get("preset")
-    given.pop("preset", None)
-    if preset is None:
+    """All that the user asked for, under dotted keys. A flag that is None was not given."""
+    given = (
+        {key: v for key, v in each.items() if v is not None}
+        for each in [*flags, {"preset": preset}]
+    )
+    merged = merge(flat_settings(read_toml(Path(config))) if config else {}, *given)
+    return {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in merged.items()}
+
+
+def for_method(recipe: Flat, method: str) -> Flat:
+    """Its general settings, and those in its table for this method."""
+    prefix = f"{method}.".lower()
+    own = {key.removeprefix(prefix): v for key, v in recipe.items() if key.startswith(prefix)}
+    return {key: value for key, value in recipe.items() if is_general(key)} | own
+
+
+def with_preset(given: Flat, method: str, begun_on: Collection[str] = ()) -> Flat:
+    """`given` over its preset. `method` holds unless one of the two names another.
+
+    Presets of format 2 named no weights, and what has `begun_on` such a backbone stays on it.
+    """
+    given, recipes = dict(given), presets()
+    if (preset := given.pop("preset", None)) is None:
         return given
-    recipes = presets()
     if (recipe := recipes.get(str(preset).lower())) is None:
         raise unknown("preset", preset, recipes)
-    prefix = f"{given.get('method', PAPERS_METHOD)}.".lower()
-    own = {key.removeprefix(prefix): v for key, v in recipe.items() if key.startswith(prefix)}
-    recipe = {key: v for key, v in recipe.items() if is_general(key)} | own
-    given = merge(recipe, given)
-    if "backbone" in recipe:
-        _warn_of_other_weights(preset, given, recipe["backbone"])
-    if own and given.get("method") == "mode-a" and not given.get("encoder"):
+    method = given.get("method") or recipe.get("method", method)
+    own = for_method(recipe, method)
+    if (plain := own.get("backbone", "").partition(".")[0]) in begun_on:
+        own["backbone"] = plain
+    given = merge(own, given)
+    start = given.get("model.weights") or given.get("backbone")
+    if "backbone" in recipe and start != own["backbone"]:
+        log.warning("The preset %s was tuned for %s, not %s", preset, own["backbone"], start)
+    if method == "mode-a" and "mode-a.search" in recipe and not given.get("encoder"):
         log.warning("The preset %s was tuned for AdaIN's VGG encoder and decoder", preset)
     return given
-
-
-def _warn_of_other_weights(preset: str, given: Flat, backbone: str) -> None:
-    if backbone.startswith("resnet") and given["backbone"] != f"{backbone}.tv_in1k":
-        log.warning(
-            "The preset %s was tuned for torchvision's weights (--backbone %s.tv_in1k). This run "
-            "starts from %s, and other weights may fine-tune badly with it",
-            *(preset, backbone, given.get("model.weights") or f"timm's {given['backbone']}"),
-        )
-    elif given["backbone"].split(".")[0] != backbone:
-        log.warning("The preset %s was tuned for %s, not %s", preset, backbone, given["backbone"])
 
 
 def merge(*layers: Mapping[str, Any]) -> Flat:
@@ -93,8 +100,6 @@ def validate(given: Flat, own: type[Options]) -> Settings:
     for key, value in given.items():
         if key not in known:
             raise unknown("setting", key, known)
-        if isinstance(value, os.PathLike):
-            value = os.fspath(value)
         if key in _DEFAULTS:
             section, _, name = key.rpartition(".")
             (tree.setdefault(section, {}) if section else tree)[name] = value

@@ -1,60 +1,72 @@
 """Images decoded once, into a file of raw pixels that is mapped into memory."""
 
 import hashlib
-import json
 import os
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 import numpy as np
 import PIL
 from filelock import FileLock
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from modekit.core.console import Bar
 from modekit.core.errors import InputError
-from modekit.core.files import cache_home, file_stamp, remove_partials, replacing, write_json
+from modekit.core.files import (
+    cache_home,
+    file_stamp,
+    read_json,
+    remove_partials,
+    replacing,
+    write_json,
+)
 from modekit.core.images import Frame, Pixels
-from modekit.core.loading import decode_batches, digest, is_blank
+from modekit.core.loading import KEY, Keys, decode_batches, digest, identified, is_blank
 from modekit.core.scores import Integers
 
-_VERSION = 1  # raise it when the decoder gives other pixels
+_VERSION = 2  # raise it when the decoder gives other pixels
+
+Keep = Literal["stored", "scratch", "none"]
 
 
-@dataclass(frozen=True)
-class DecodedOnDemand:
-    """Stands in for a shard's pixels where each is read about once, and takes no room on disk."""
+class _OnDemand:
+    """Pixels that are not stored. With a `scratch` file, none is decoded twice by this process."""
 
-    paths: Sequence[str]
-    frame: Frame
-    digests: NDArray[np.uint64]
+    def __init__(self, keys: Keys, frame: Frame, scratch: IO[bytes] | None, filled: bool) -> None:
+        self._keys, self._frame, self._has = keys, frame, np.full(len(keys), filled)
+        shape = (len(keys), *frame.size, 3)
+        self._kept = np.memmap(scratch, np.uint8, "r+", 0, shape) if scratch else None
 
     def __getitem__(self, rows: Integers) -> Pixels:
-        batches = decode_batches((self.paths[row] for row in rows), self.frame, 8)
+        if self._kept is None:
+            return self._decode(rows)
+        if len(lacking := rows[~self._has[rows]]):
+            self._kept[lacking], self._has[lacking] = self._decode(lacking), True
+        return self._kept[rows]
+
+    def _decode(self, rows: Integers) -> Pixels:
+        batches = decode_batches(self._keys["path"][rows], self._frame, 8)
         images = np.concatenate([batch.images for batch in batches])
-        for row, found in zip_longest(rows, map(digest, images)):
-            if found != int(self.digests[row]):
-                raise InputError(
-                    f"{self.paths[row]} has changed since this run began. Start again."
-                )
+        for (path, _, expected), found in zip_longest(self._keys[rows], map(digest, images)):
+            if found != int(expected):
+                raise InputError(f"{path} has changed since this run began. Start again.")
         return images
 
 
 @dataclass(frozen=True)
 class Shard:
-    """One row for each file. A broken file has a digest of 0, and its cause in `failures`.
+    """One row for each file. A broken file's keys are 0, and its cause is in `failures`.
 
     `blank` are the rows that are nearly one colour.
     """
 
-    pixels: Pixels | DecodedOnDemand
-    digests: NDArray[np.uint64]
+    pixels: Pixels | _OnDemand
+    keys: Keys
     failures: dict[int, str]
     blank: list[int]
 
@@ -62,9 +74,10 @@ class Shard:
 class _Findings(BaseModel):
     """What is stored beside the pixels."""
 
-    digests: list[int]
-    failures: dict[int, str]
-    blank: list[int]
+    ids: list[int] = []
+    digests: list[int] = []
+    failures: dict[int, str] = {}
+    blank: list[int] = []
 
 
 def cache_folder(setting: str) -> Path | None:
@@ -74,29 +87,32 @@ def cache_folder(setting: str) -> Path | None:
 
 
 def load_shard(
-    name: str, paths: Sequence[str], frame: Frame, cache: Path | None, keep_pixels: bool = True
+    name: str, paths: Sequence[str], frame: Frame, cache: Path | None, keep: Keep = "stored"
 ) -> Shard:
     """The images at `paths`, which make up the domain `name`.
 
     A domain has one slot for each frame, so that an entry replaces the one that it outdates.
-    Without `keep_pixels` it holds only their digests.
+    Unless the pixels are `stored`, it holds only their keys.
     """
 
-    def shard(file: IO[bytes], found: _Findings) -> Shard:
-        digests, shape = np.array(found.digests, np.uint64), (len(paths), *frame.size, 3)
-        if not keep_pixels:
-            return Shard(
-                DecodedOnDemand(paths, frame, digests), digests, found.failures, found.blank
-            )
-        return Shard(
-            np.memmap(file, np.uint8, "r", shape=shape), digests, found.failures, found.blank
-        )
+    def shard(found: _Findings, file: IO[bytes] | None, filled: bool = True) -> Shard:
+        keys = np.zeros(len(paths), KEY)
+        keys["path"], keys["id"], keys["digest"] = paths, found.ids, found.digests
+        pixels: Pixels | _OnDemand
+        if file and keep == "stored":
+            pixels = np.memmap(file, np.uint8, "r", shape=(len(paths), *frame.size, 3))
+        else:
+            pixels = _OnDemand(keys, frame, file, filled and file is not None)
+        return Shard(pixels, keys, found.failures, found.blank)
+
+    def scratch() -> AbstractContextManager[IO[bytes] | None]:
+        return nullcontext() if keep == "none" else tempfile.TemporaryFile(dir=cache)
 
     if cache is None:
-        with tempfile.TemporaryFile() as scratch:
-            return shard(scratch, _decode(name, paths, frame, scratch if keep_pixels else None))
+        with scratch() as file:
+            return shard(_decode(name, paths, frame, file), file)
     home = os.path.commonpath([Path(paths[0]).absolute(), Path(paths[-1]).absolute()])
-    slot = cache / _hash([home, name, frame, keep_pixels])
+    slot = cache / _hash([home, name, frame, keep == "stored"])
     try:
         slot.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -107,21 +123,25 @@ def load_shard(
     pixels = slot / f"{_hash([_VERSION, PIL.__version__, *map(file_stamp, paths)])}.pixels"
     index = pixels.with_suffix(".json")
     with FileLock(slot / "lock"):
-        with suppress(OSError, ValueError), pixels.open("rb") as file:
-            found = _Findings.model_validate(json.loads(index.read_bytes()))
+        with suppress(OSError, ValueError, InputError):
+            found = read_json(index, _Findings)
             # A file may have failed for a passing reason, such as a decoder not yet installed.
             retried = decode_batches((paths[row] for row in found.failures), frame)
             if not any(len(batch.images) for batch in retried):
-                return shard(file, found)
-        remove_partials(slot)
+                with pixels.open("rb") if keep == "stored" else scratch() as file:
+                    return shard(found, file, filled=False)
+        remove_partials(slot, sole_writer=True)
         for outdated in [*slot.glob("*.json"), *slot.glob("*.pixels")]:
             with suppress(PermissionError):  # Windows keeps a file that another run has mapped
                 outdated.unlink()
-        with replacing(pixels) as partial, partial.open("wb") as output:
-            found = _decode(name, paths, frame, output if keep_pixels else None)
-        write_json(index, found.model_dump())
-        with pixels.open("rb") as file:
-            return shard(file, found)
+        if keep == "stored":
+            with replacing(pixels) as partial, partial.open("wb") as output:
+                found = _decode(name, paths, frame, output)
+        with pixels.open("rb") if keep == "stored" else scratch() as file:
+            if keep != "stored":
+                found = _decode(name, paths, frame, file)
+            write_json(index, dict(found), indent=None)
+            return shard(found, file)
 
 
 def _hash(parts: Sequence[object]) -> str:
@@ -129,21 +149,20 @@ def _hash(parts: Sequence[object]) -> str:
 
 
 def _decode(name: str, paths: Sequence[str], frame: Frame, file: IO[bytes] | None) -> _Findings:
-    found = _Findings(digests=[], failures={}, blank=[])
-    black = np.zeros((*frame.size, 3), np.uint8)
+    found = _Findings()
     with Bar(f"Decoding {name}", len(paths)) as bar:
-        for batch in decode_batches(paths, frame):
-            images = iter(batch.images)
-            for position in range(len(batch.paths)):
-                if failure := batch.failures.get(position):
-                    found.failures[len(found.digests)] = failure.message
-                image = black if failure else next(images)
-                if not failure and is_blank(image):
-                    found.blank.append(len(found.digests))
-                found.digests.append(0 if failure else digest(image))
-                if file:
-                    file.write(image.tobytes())
-            bar.advance(len(batch.paths))
+        for batch, keys in identified(paths, frame):
+            first, images = len(found.ids), np.zeros((len(keys), *frame.size, 3), np.uint8)
+            images[batch.readable] = batch.images
+            found.failures |= {first + row: each.message for row, each in batch.failures.items()}
+            found.blank += (
+                first + i for i in np.flatnonzero(keys["id"]).tolist() if is_blank(images[i])
+            )
+            found.ids += keys["id"].tolist()
+            found.digests += keys["digest"].tolist()
+            if file:
+                file.write(images.data)
+            bar.advance(len(keys))
     if file:
         file.flush()
     return found

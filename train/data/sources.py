@@ -1,7 +1,7 @@
 """The source domains, decoded, checked and split."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,11 +19,15 @@ from modekit.core.data.problems import (
 )
 from modekit.core.errors import InputError, listing
 from modekit.core.images import Frame, Pixels
+from modekit.core.lineage import Lineage, Use
+from modekit.core.loading import Keys
 from modekit.core.scores import Integers
-from modekit.train.config.settings import DataSettings
-from modekit.train.data.cache import Shard, cache_folder, load_shard
+from modekit.train.config.settings import Settings
+from modekit.train.data.cache import Keep, Shard
 from modekit.train.data.examples import Examples
 from modekit.train.data.split import choose_validation
+
+Reader = Callable[[str, list[str], Keep], Shard]
 
 _PROBLEMS_SHOWN = 10
 
@@ -51,11 +55,15 @@ class Sources:
 
     dataset: DomainDataset
     frame: Frame
-    digests: NDArray[np.uint64]
+    keys: Keys
     training: Integers
     validation: Integers
     problems: list[Problem]
     pixels: CachedPixels
+
+    @property
+    def digests(self) -> NDArray[np.uint64]:
+        return self.keys["digest"]
 
     def columns(self, rows: Integers) -> tuple[Integers, Integers]:
         """The labels and the domains."""
@@ -66,87 +74,87 @@ class Sources:
 
 
 def load_sources(
-    whole: DomainDataset,
-    frame: Frame,
-    data: DataSettings,
-    seed: int,
-    flip: bool = True,
-    keep_pixels: bool = True,
+    whole: DomainDataset, settings: Settings, read: Reader, keep: Keep, seen: Lineage
 ) -> Sources:
-    """Any test split of `whole` is only checked. `flip` says whether training mirrors images."""
+    """Any test split of `whole` is only checked. `seen` is what parents and teachers have seen."""
+    data, frame = settings.data, settings.frame
     if bad := next(name_problems(whole), None):
         raise InputError(f"{bad.path}: {bad.message}.")
     indexed = whole.for_training()
-    shards, broken, blank = _load_shards(indexed, frame, data, keep_pixels)
-    digests = np.concatenate([shard.digests for shard in shards])
-    shard_rows = np.concatenate([np.flatnonzero(shard.digests) for shard in shards])
+    if len(indexed) < len(whole):
+        log.info("%d source images are in a test split, and unused", len(whole) - len(indexed))
+    shards, broken, blank = _load_shards(indexed, read, keep, data.max_broken)
+    keys = np.concatenate([shard.keys for shard in shards])
+    shard_rows = np.concatenate([np.flatnonzero(shard.keys["id"]) for shard in shards])
     readable = np.ones(len(whole), bool)
-    readable[whole.splits != Split.TEST] = digests != 0
-    dataset, digests = indexed.where(digests != 0), digests[digests != 0]
+    readable[whole.splits != Split.TEST] = keys["id"] != 0
+    dataset, keys = indexed.where(keys["id"] != 0), keys[keys["id"] != 0]
     problems = [
         *broken,
-        *index_problems(whole.where(readable), flip),
+        *index_problems(whole.where(readable), settings.augment.flip and keep == "stored"),
         *blank_problems(blank, frame),
-        *copy_problems(dataset, digests),
-        *_test_problems(whole, digests, frame, data),
+        *copy_problems(dataset, keys["digest"]),
+        *_test_problems(whole, keys["digest"], read),
     ]
-    _report(problem for problem in problems if problem.kind != "one-class")
+    report(problem for problem in problems if problem.kind != "one-class")
     if len(dataset.classes) < 2:
         raise InputError(f"In the sources, {only_class(dataset)}.")
 
-    validates = choose_validation(dataset, digests, data.validation, seed)
+    learned = seen.has_seen(keys, frame, Use.LEARNED)
+    validates = choose_validation(dataset, keys, data.validation, settings.seed, learned)
     if not validates.any():
         raise InputError(
             "No image can be set aside for validation: within some domain, a class needs two "
-            "different pictures, in different groups."
+            "different pictures, in different groups"
+            + (", of which no parent or teacher learned one." if learned.any() else ".")
         )
     trained = set(dataset.domains[~validates].tolist())
     if idle := [name for i, name in enumerate(dataset.domain_names) if i not in trained]:
         raise InputError(f"{listing(idle)} has no training images. Leave it out with --sources.")
     training, validation = np.flatnonzero(~validates), np.flatnonzero(validates)
     pixels = CachedPixels(shards, dataset.domains, shard_rows, frame.size)
-    return Sources(dataset, frame, digests, training, validation, problems, pixels)
+    return Sources(dataset, frame, keys, training, validation, problems, pixels)
 
 
 def _load_shards(
-    indexed: DomainDataset, frame: Frame, data: DataSettings, keep_pixels: bool
+    indexed: DomainDataset, read: Reader, keep: Keep, max_broken: float
 ) -> tuple[list[Shard], list[Problem], list[str]]:
     """A shard for each domain, the unreadable images, and those of nearly one colour."""
     shards, broken, blank = [], list[Problem](), list[str]()
     for domain, name in enumerate(indexed.domain_names):
         paths = [indexed.path(row) for row in np.flatnonzero(indexed.domains == domain)]
-        shard = load_shard(name, paths, frame, cache_folder(data.cache), keep_pixels)
+        shard = read(name, paths, keep)
         broken += (Problem("unreadable", paths[row], why) for row, why in shard.failures.items())
         blank += (paths[row] for row in shard.blank)
         if len(shard.failures) == len(paths):
             raise InputError(f"No image of {name} can be read. {paths[0]}: {shard.failures[0]}.")
         shards.append(shard)
-    if len(broken) > data.max_broken * len(indexed):
+    if len(broken) > max_broken * len(indexed):
         examples = listing((f"{problem.path} ({problem.message})" for problem in broken), 3)
         raise InputError(
             f"{len(broken)} of {len(indexed)} images cannot be read, more than the "
-            f"{data.max_broken:.0%} allowed: {examples}. 'modekit check' lists them all. "
+            f"{max_broken:.0%} allowed: {examples}. 'modekit check' lists them all. "
             "Fix them, or raise the limit with --set data.max_broken=SHARE."
         )
     return shards, broken, blank
 
 
 def _test_problems(
-    whole: DomainDataset, learned: NDArray[np.uint64], frame: Frame, data: DataSettings
+    whole: DomainDataset, learned: NDArray[np.uint64], read: Reader
 ) -> Iterator[Problem]:
     """Test images that cannot be read, or whose digests are among the `learned`."""
     paths, leaked = list[str](), list[bool]()
     for domain, name in enumerate(whole.domain_names):
         rows = np.flatnonzero((whole.domains == domain) & (whole.splits == Split.TEST))
         if own := [whole.path(row) for row in rows]:
-            shard = load_shard(f"{name}'s test split", own, frame, cache_folder(data.cache), False)
+            shard = read(f"{name}'s test split", own, "none")
             yield from (Problem("unreadable", own[row], why) for row, why in shard.failures.items())
             paths += own
-            leaked += np.isin(shard.digests, learned).tolist()
+            leaked += np.isin(shard.keys["digest"], learned).tolist()
     yield from leak_problems(paths, np.array(leaked, bool))
 
 
-def _report(problems: Iterable[Problem]) -> None:
+def report(problems: Iterable[Problem]) -> None:
     by_kind = defaultdict(list)
     for problem in problems:
         by_kind[problem.kind].append(problem)

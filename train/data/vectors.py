@@ -9,19 +9,19 @@ import sqlite3
 import tempfile
 import weakref
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
+import diskcache
 import numpy as np
-from filelock import BaseFileLock, FileLock
+from filelock import FileLock
 from numpy.typing import NDArray
 
 from modekit.core.console import Bar, log
-from modekit.core.errors import InputError, ModekitError
+from modekit.core.errors import InputError
 from modekit.core.images import Pixels
-from modekit.core.loading import digest, map_ahead
+from modekit.core.loading import batched, digest, map_ahead
 from modekit.core.scores import Integers
 
 T = TypeVar("T")
@@ -29,19 +29,28 @@ Vectors = NDArray[np.float32]
 Digests = NDArray[np.uint64]
 
 _BATCH = 32
-_TEST_IMAGE = 0  # the digest under which it is kept, which no readable image has
+_TEST_IMAGE = np.uint64(0)  # the digest under which it is kept, which no readable image has
 _TOLERANCE = 0.01  # of a vector's length: wide enough for a GPU's TF32
-_SCHEMA = """
-PRAGMA page_size = 32768;
-CREATE TABLE IF NOT EXISTS vectors (digest INTEGER PRIMARY KEY, checksum INTEGER, vector BLOB);
-"""
+# A write-ahead log does not work on a network's file system.
+_SETTINGS = {
+    "eviction_policy": "none",
+    "disk_min_file_size": 2**30,
+    "sqlite_journal_mode": "delete",
+}
+
+
+class _BytesOnly(diskcache.Disk):  # type: ignore[misc]
+    """Whatever the cache holds, nothing is unpickled."""
+
+    def fetch(self, mode: int, filename: str, value: object, read: bool) -> object:
+        return value
 
 
 class VectorCache:
-    """`compute`, from images of `size` to vectors, with its results kept in `file`.
+    """`compute`, from images of `size` to vectors, with its results kept in `folder`.
 
-    The file's name must stand for all that decides a result. As a check on that, the file keeps
-    the vector of a test image, and starts afresh once `compute` gives another. Without a file,
+    The folder's name must stand for all that decides a result. As a check on that, it keeps
+    the vector of a test image, and starts afresh once `compute` gives another. Without a folder,
     the results last as long as this object.
     """
 
@@ -50,17 +59,17 @@ class VectorCache:
         name: str,
         compute: Callable[[Pixels], Vectors],
         size: tuple[int, int],
-        file: Path | None,
+        folder: Path | None,
     ) -> None:
-        if file is None:
-            file = Path(tempfile.mkdtemp(), "vectors.sqlite")
-            weakref.finalize(self, shutil.rmtree, file.parent)
-        self.name, self._compute, self._file = name, compute, file
+        if folder is None:
+            weakref.finalize(self, shutil.rmtree, scratch := tempfile.mkdtemp(), True)
+            folder = Path(scratch, "vectors")
+        self.name, self._compute, self._folder = name, compute, folder
         rows, columns = np.indices(size)
         stripes = np.stack([3 * rows, 5 * columns, rows * columns // 7], axis=-1)
-        self._test_vector = compute(stripes[None].astype(np.uint8))
-        self.width = self._test_vector.shape[1]
-        self._repairing(self._check)
+        self._test_vector = compute(stripes[None].astype(np.uint8))[0]
+        self.width = len(self._test_vector)
+        self.missing(np.zeros(0, np.uint64))
 
     def __call__(self, images: Pixels) -> Vectors:
         digests = np.array([digest(image) for image in images], np.uint64)
@@ -68,110 +77,69 @@ class VectorCache:
 
     def missing(self, digests: Digests) -> int:
         """How many of these images are still to be computed."""
-        return len(self._repairing(lambda: self._read(digests, np.arange(len(digests)))))
+        return self._with_cache(lambda cache: sum(self._get(cache, d) is None for d in digests))
 
     def lookup(
         self, digests: Digests, pixels: Callable[[Integers], Pixels], show: bool = True
     ) -> Vectors:
         """A vector for each digest. `pixels` is asked for the positions that have none yet."""
-        return self._repairing(lambda: self._lookup(digests, pixels, show))
-
-    def _repairing(self, job: Callable[[], T]) -> T:
-        try:
-            return job()
-        except _Unusable as cause:
-            log.warning("The cache %s %s, so it is made anew", self._file, cause)
-        with self._locked():
-            for leftover in (self._file, Path(f"{self._file}-journal")):
-                leftover.unlink(missing_ok=True)
-        self._check()
-        return job()
-
-    def _lookup(
-        self, digests: Digests, pixels: Callable[[Integers], Pixels], show: bool
-    ) -> Vectors:
         vectors = np.empty((len(digests), self.width), np.float32)
-        absent = self._read(digests, np.arange(len(digests)), vectors)
-        if not len(absent):
-            return vectors
-        with self._locked():  # whoever held the lock may have computed these
-            absent = self._read(digests, absent, vectors)
-            batches = [absent[start : start + _BATCH] for start in range(0, len(absent), _BATCH)]
-            with Bar(f"Encoding with {self.name}", len(absent)) if show else nullcontext() as bar:
-                for batch, images in zip(batches, map_ahead(pixels, batches, 1), strict=True):
-                    vectors[batch] = self._compute(images)
-                    self._write(digests[batch], vectors[batch])
-                    if bar:
+
+        def absent(cache: diskcache.Cache, positions: Iterable[int]) -> Iterator[int]:
+            for position in positions:
+                if (vector := self._get(cache, digests[position])) is None:
+                    yield position
+                else:
+                    vectors[position] = vector
+
+        def fill(cache: diskcache.Cache) -> Vectors:
+            if not (todo := list(absent(cache, range(len(digests))))):
+                return vectors
+            with FileLock(f"{self._folder}.lock"):  # whoever held it may have computed these
+                batches = list(map(np.array, batched(absent(cache, todo), _BATCH)))
+                with Bar(f"Encoding with {self.name}", sum(map(len, batches)), visible=show) as bar:
+                    for batch, images in zip(batches, map_ahead(pixels, batches, 1), strict=True):
+                        vectors[batch] = self._compute(images)
+                        self._put(cache, digests[batch], vectors[batch])
                         bar.advance(len(batch))
-        return vectors
+            return vectors
 
-    def _check(self) -> None:
+        return self._with_cache(fill)
+
+    def _with_cache(self, job: Callable[[diskcache.Cache], T], repair: bool = True) -> T:
         try:
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(self._advice(error.strerror)) from error
-        with self._opened() as database:
-            stored = self._get(database, _TEST_IMAGE)
-        fresh = self._test_vector[0]
-        if stored is None:
-            self._write(np.array([_TEST_IMAGE], np.uint64), self._test_vector, afresh=True)
-        elif not np.linalg.norm(stored - fresh) <= _TOLERANCE * np.linalg.norm(fresh):
-            raise _Unusable(f"is stale: {self.name} now gives other results")
+            with diskcache.Cache(self._folder, 600, _BytesOnly, **_SETTINGS) as cache:
+                stored, fresh = self._get(cache, _TEST_IMAGE), self._test_vector
+                if stored is None:
+                    self._put(cache, [_TEST_IMAGE], fresh[None])
+                elif not np.linalg.norm(stored - fresh) <= _TOLERANCE * np.linalg.norm(fresh):
+                    raise sqlite3.DataError(f"it is stale: {self.name} now gives other results")
+                return job(cache)
+        except (OSError, sqlite3.DatabaseError) as error:
+            if not repair or isinstance(error, OSError | sqlite3.OperationalError):
+                raise InputError(
+                    f"Cannot write the cache {self._folder}: {error}. What it holds is kept. Make "
+                    "room, move it with --set data.cache=FOLDER, or switch it off with "
+                    "--set data.cache=off."
+                ) from error
+            log.warning("The cache %s is made anew (%s)", self._folder, error)
+        shutil.rmtree(self._folder, ignore_errors=True)
+        return self._with_cache(job, repair=False)
 
-    def _read(self, digests: Digests, positions: Integers, into: Vectors | None = None) -> Integers:
-        """Fill in those that are stored, and return the positions of the others."""
-        keys, found = digests.view(np.int64), np.zeros(len(positions), bool)
-        with self._opened() as database:
-            for number, position in enumerate(positions):
-                if (vector := self._get(database, int(keys[position]))) is not None:
-                    found[number] = True
-                    if into is not None:
-                        into[position] = vector
-        return positions[~found]
+    def _get(self, cache: diskcache.Cache, digest: np.uint64) -> Vectors | None:
+        key = digest.tobytes()
+        entry = cache.get(key, retry=True)
+        whole = isinstance(entry, bytes) and entry[:4] == _checksum(key, entry[4:])
+        return np.frombuffer(entry[4:], "<f4") if whole else None
 
-    def _get(self, database: sqlite3.Connection, key: int) -> Vectors | None:
-        query = "SELECT checksum, vector FROM vectors WHERE digest = ?"
-        checksum, blob = database.execute(query, (key,)).fetchone() or (None, b"")
-        whole = isinstance(blob, bytes) and len(blob) == 4 * self.width
-        return np.frombuffer(blob, "<f4") if whole and checksum == _checksum(key, blob) else None
-
-    def _write(self, digests: Digests, vectors: Vectors, afresh: bool = False) -> None:
+    def _put(self, cache: diskcache.Cache, digests: Iterable[np.uint64], vectors: Vectors) -> None:
         if not np.isfinite(vectors).all():
             raise InputError(f"{self.name} gives NaN or infinite values. Its weights are unusable.")
-        blobs = (vector.astype("<f4").tobytes() for vector in vectors)
-        entries = zip(digests.view(np.int64).tolist(), blobs, strict=True)
-        with self._opened() as database, database:
-            if afresh:
-                database.execute("DELETE FROM vectors")
-            database.executemany(
-                "INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)",
-                ((key, _checksum(key, blob), blob) for key, blob in entries),
-            )
-
-    @contextmanager
-    def _opened(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with closing(sqlite3.connect(self._file, timeout=600)) as database:
-                database.executescript(_SCHEMA)
-                yield database
-        except sqlite3.OperationalError as error:
-            raise ModekitError(self._advice(error)) from error
-        except sqlite3.DatabaseError as error:
-            raise _Unusable(f"is damaged ({error})") from error
-
-    def _locked(self) -> BaseFileLock:
-        return FileLock(f"{self._file}.lock")
-
-    def _advice(self, cause: object) -> str:
-        return (
-            f"Cannot write the cache {self._file}: {cause}. What it holds is kept. Make room, move "
-            "it with --set data.cache=FOLDER, or switch it off with --set data.cache=off."
-        )
+        with cache.transact(retry=True):
+            for each, vector in zip(digests, vectors, strict=True):
+                key, content = each.tobytes(), vector.astype("<f4").tobytes()
+                cache.set(key, _checksum(key, content) + content)
 
 
-class _Unusable(ModekitError):
-    pass
-
-
-def _checksum(key: int, blob: bytes) -> int:
-    return zlib.crc32(blob, key & 0xFFFFFFFF)
+def _checksum(key: bytes, content: bytes) -> bytes:
+    return zlib.crc32(key + content).to_bytes(4)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from modekit.core.console import Bar, log
 from modekit.core.errors import ModekitError
 from modekit.core.run import Run
-from modekit.train.engine.interrupt import Interrupted, deferred_signals
+from modekit.core.stopping import Interrupted, deferred_signals
 from modekit.train.engine.method import Losses
 from modekit.train.engine.metrics import Metrics
 from modekit.train.engine.selection import selector_for

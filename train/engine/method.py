@@ -12,7 +12,7 @@ from modekit.train.config.settings import Options as NoOptions
 from modekit.train.config.settings import Settings
 from modekit.train.config.space import Space
 from modekit.train.data.examples import Batch
-from modekit.train.engine.trial import TrialNetwork, trial_step
+from modekit.train.engine.lookahead import TrialNetwork, trial_step
 from modekit.train.engine.update import MAIN, Trained, Updater
 from modekit.train.models.classifier import Classifier, Parent, build_classifier
 from modekit.train.styles.mechanism import StyleMechanism

@@ -1,16 +1,24 @@
 """What `train` returns, and the run's copy of it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from modekit.core.evaluation.results import Interval
 from modekit.core.files import write_json
+from modekit.core.predictions import Predictions
+from modekit.core.results import Brief, class_frame
 from modekit.core.run import Run
-from modekit.core.scores import clopper_pearson, warn_if_few
+from modekit.core.scores import ClassScore, clopper_pearson, warn_if_few
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Result = TypeVar("Result", bound="TrainResult")
 
 
-@dataclass(frozen=True)
-class TrainResult:
+@dataclass(frozen=True, repr=False)
+class TrainResult(Brief):
     """Accuracies are those of the kept checkpoint, which is the one at `kept_step`.
 
     With SWAD it is the mean of the weights from `averaged_from_step` to that step. Step 0 is the
@@ -22,7 +30,8 @@ class TrainResult:
     A probe's fit counts as one step. Its `held_out_accuracy` is the mean over sources left out in
     turn, or with one source that of the validation images.
 
-    The intervals are Clopper and Pearson's, at 95%. Runs of the first release have none.
+    `per_class` and `per_domain` are of the validation images. The intervals are Clopper and
+    Pearson's, at 95%. What a run of an earlier format did not store is None or empty.
     """
 
     run: Path
@@ -39,18 +48,26 @@ class TrainResult:
     held_out_accuracy: float | None = None
     validation_interval: Interval | None = None
     target_interval: Interval | None = None
+    target_balanced_accuracy: float | None = None
+    per_class: dict[str, ClassScore] = field(default_factory=dict)
+    per_domain: dict[str, float] = field(default_factory=dict)
+
+    _shown = "run validation_accuracy target_accuracy"
+
+    def to_frame(self) -> "DataFrame":
+        """A column for each class, with its scores on the validation images."""
+        return class_frame(self.per_class)
 
 
-def stored_result(run: Run) -> TrainResult:
-    figures = run.read(Run.RESULT)
-    figures |= {key: tuple(value) for key, value in figures.items() if isinstance(value, list)}
-    return TrainResult(run=run.path, **figures | {"resumed_from_step": figures["steps"]})
+def stored_result(run: Run, kind: type[Result], **more: object) -> Result:
+    result = run.read(Run.RESULT, kind, None, run=run.path, **more)
+    return replace(result, resumed_from_step=result.steps)
 
 
-def interval_of(accuracy: float, images: int, domain: str) -> Interval:
+def interval_of(found: Predictions, domain: str) -> Interval:
     """It also warns of a score that rests on a handful of images."""
-    interval = clopper_pearson(round(accuracy * images), images)
-    warn_if_few(images, interval, f"{domain} accuracy")
+    interval = clopper_pearson(int(found.correct.sum()), len(found))
+    warn_if_few(len(found), interval, f"{domain} accuracy")
     return interval
 
 

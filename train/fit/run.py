@@ -1,129 +1,82 @@
-"""From labelled domains and typed settings to a finished run."""
+"""`train`: from a user's arguments to a trial."""
 
-from pathlib import Path
-from typing import cast
+from collections.abc import Mapping, Sequence
 
-import torch
-
-from modekit.core.console import log
+from modekit.core.data.index import Data
 from modekit.core.files import StrPath
-from modekit.core.run import Run
-from modekit.train.config.settings import Settings
-from modekit.train.data.batches import Batches
-from modekit.train.data.domains import read_sources
-from modekit.train.data.sources import Sources
-from modekit.train.engine.board import require_tensorboard
-from modekit.train.engine.interrupt import interruptible
-from modekit.train.engine.loop import Loop
-from modekit.train.engine.method import updater_for, use_bfloat16
-from modekit.train.engine.training import Training
-from modekit.train.engine.validation import Validation
-from modekit.train.fit import defaults, summary
-from modekit.train.fit.checkpoint_scores import CheckpointScores, Scored
-from modekit.train.fit.finish import finish
-from modekit.train.fit.parent import build_from_parent, open_parent, say_what_differs
-from modekit.train.fit.probe import fit_probe_run
-from modekit.train.fit.result import TrainResult, stored_result
-from modekit.train.fit.teaching import training_examples
+from modekit.core.images import Fit
+from modekit.core.run import remember
+from modekit.train.config.layers import gather
+from modekit.train.config.settings import Selection
+from modekit.train.engine.method import Method
+from modekit.train.fit.result import TrainResult
+from modekit.train.fit.trial import Trial
 from modekit.train.hardware import distributed
-from modekit.train.hardware.devices import (
-    choose_device,
-    memory_advice,
-    tuned_convolutions,
-    uses_bfloat16,
+from modekit.train.methods.registry import (
+    OTHER_METHODS,
 )
-from modekit.train.hardware.seeds import forked_rng
-from modekit.train.methods.registry import choose_mechanism, is_probe
-from modekit.train.runs import folder, resume
 from modekit.train.styles.mechanism import StyleMechanism
 
 
-def fit_run(
-    data: StrPath,
-    settings: Settings,
-    out: Run | StrPath | None,
+def train(
+    data: Data,
+    *,
+    target: str | None = None,
+    sources: str | Sequence[str] | None = None,
+    method: str | type[Method] | None = None,
+    out: StrPath | None = None,
+    backbone: str | None = None,
+    size: int | str | tuple[int, int] | None = None,
+    fit: Fit | None = None,
+    epochs: int | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    seed: int | None = None,
+    select_by: Selection | None = None,
+    swad: bool | None = None,
+    device: str | None = None,
+    init: StrPath | None = None,
+    teacher: StrPath | None = None,
+    preset: str | None = None,
+    config: StrPath | None = None,
+    settings: Mapping[str, object] | None = None,
+    resume: bool = False,
     mechanism: StyleMechanism | None = None,
-    scored: Scored | None = None,
 ) -> TrainResult:
-    """`out` is a run to go on with, or the place for a new one.
+    """Train on the domains in `data`, except `target`, which is scored once at the end.
 
-    `scored` names the further checkpoints to score on the target, for a sweep.
+    The keywords from `target` to `teacher`, but for `out`, are settings, with the meanings and the
+    defaults of docs/training.md. Later wins: `preset`, `config`, those keywords, `settings`.
+
+    Args:
+        data: A folder of images, a table, a DataFrame or rows.
+        method: A name from `list_methods`, `FILE.py:Class`, or a subclass of `Method`.
+        out: A new or empty folder for the run. By default one under `runs/`.
+        init: A run to start from, whose method and settings become the defaults.
+        teacher: A run or an ONNX file, whose answers MODE learns beside the labels.
+        preset: A recipe, such as `best` or `pacs`.
+        config: A TOML file of settings.
+        settings: Any setting or option of the method, by the keys of `--set`.
+        resume: Go on with the run at `out`, or with the newest on this data.
+        mechanism: Replaces MODE's own style mechanism.
+
+    Returns:
+        The run's folder, and the accuracies of the checkpoint that it kept.
+
+    Raises:
+        InputError: A setting or the data is wrong, or differs from that of the run to resume.
+        ModekitError: Training diverged, ran out of memory or was interrupted.
     """
-    if isinstance(out, Run):
-        resume.check_same_code(out, settings)
-        if out.finished:
-            log.info("It has already finished")
-            return stored_result(out)
-    elif out is not None:
-        folder.refuse_if_taken(Path(out))
-    if settings.tensorboard:
-        require_tensorboard()
-    device = choose_device(settings.device)
-    with memory_advice(), forked_rng(), distributed.joined(device):
-        mechanism = choose_mechanism(settings, mechanism)
-        if isinstance(out, Run):
-            resume.check_same_mechanism(out, mechanism)
-        settings = defaults.with_blueprint(defaults.with_size(settings, device))
-        if is_probe(settings):
-            return fit_probe_run(data, settings, device, out, scored is not None)
-        return _fit(data, settings, device, out, mechanism, scored)
-
-
-def _fit(
-    data: StrPath,
-    settings: Settings,
-    device: torch.device,
-    out: Run | StrPath | None,
-    mechanism: StyleMechanism | None,
-    scored: Scored | None,
-) -> TrainResult:
-    domains, sources = read_sources(data, settings)
-    earlier = out if isinstance(out, Run) else None
-    fresh = not (earlier and (earlier / Run.STATE).exists())
-    training = _prepare(settings, sources, device, mechanism, fresh)
-    summary.warn_of_empty_statistics(training)
-
-    with folder.claimed(out.path if isinstance(out, Run) else out, settings.method) as run:
-        if earlier and run.finished:  # by another process, while this one read the images
-            return stored_result(run)
-        if distributed.is_main_process():
-            resume.begin_or_check(run, bool(earlier), training.settings, data, sources, mechanism)
-        summary.summarise(training, run.path)
-        scores = None
-        if scored and domains.target is not None:
-            scores = CheckpointScores(run, training, sources, domains.target, scored)
-        with interruptible(resume.resume_command(run, data, settings)):
-            loop, result = Loop(training, run, scores.watch if scores else None), None
-            with tuned_convolutions():
-                progress = loop.train()
-            if distributed.is_main_process():
-                result = finish(
-                    run, training, progress, sources, domains.target, scores, loop.first_step
-                )
-            return cast(TrainResult, distributed.all_gather(result)[0])
-
-
-def _prepare(
-    settings: Settings,
-    sources: Sources,
-    device: torch.device,
-    mechanism: StyleMechanism | None,
-    fresh: bool,
-) -> Training:
-    """Build all that the loop needs, and settle the settings that depend on it."""
-    examples, teacher = training_examples(settings, sources, device)
-    batches = Batches(examples, settings, device)
-    epochs, steps = defaults.choose_length(settings, batches.steps_per_epoch, device)
-    settings = settings.model_copy(update={"epochs": epochs})
-    parent = open_parent(settings.init, sources) if fresh and settings.init else None
-    method = build_from_parent(settings, sources, fresh, mechanism, parent).to(device)
-    use_bfloat16(method, uses_bfloat16(settings.precision, device))
-    optimizer = defaults.choose_optimizer(settings, method.classifier.backbone)
-    settings = settings.model_copy(update={"optimizer": optimizer})
-    if fresh and settings.init:
-        say_what_differs(settings.init, settings)
-    validation = Validation(sources.examples(sources.validation), batches.size, device)
-    # A parent that lacks a class could win by never predicting a rare one.
-    competes = parent is not None and not parent.new_classes()
-    updater = updater_for(method, settings)
-    return Training(settings, method, updater, batches, validation, steps, competes, teacher)
+    if method is not None and not isinstance(method, str):
+        method = OTHER_METHODS.name_for(method)
+    flags = {
+        **{"target": target, "sources": sources, "method": method, "backbone": backbone},
+        **{"size": size, "fit": fit, "epochs": epochs, "steps": steps, "batch_size": batch_size},
+        **{"lr": lr, "seed": seed, "select_by": select_by, "device": device, "init": init},
+        **{"swad": swad, "teacher": teacher},
+    }
+    result = Trial(data, gather(preset, config, flags, settings or {}), out, mechanism).run(resume)
+    if distributed.is_main_process():
+        remember(result.run)
+    return result

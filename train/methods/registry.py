@@ -7,7 +7,7 @@ from torch import nn
 
 from modekit.core.console import log
 from modekit.core.errors import InputError, listing
-from modekit.train.config.layers import PAPERS_METHOD, is_general, merge, validate
+from modekit.train.config.layers import for_method, is_general, merge, validate
 from modekit.train.config.plugins import Plugins
 from modekit.train.config.settings import Flat, Settings, canonical_name
 from modekit.train.engine.method import Method, Setup
@@ -57,14 +57,15 @@ from modekit.train.methods.robust.irm import IRM
 from modekit.train.methods.robust.rsc import RSC
 from modekit.train.methods.robust.sand_mask import SANDMask
 from modekit.train.methods.robust.vrex import VREx
-from modekit.train.models.backbones import expected_input
+from modekit.train.models.backbones import expected_input, small_side
 from modekit.train.models.classifier import Parent
 from modekit.train.styles.families.registry import FAMILIES, find_family
 from modekit.train.styles.mechanism import StyleMechanism
 
+DEFAULT_METHOD, PROBE = Settings().method, "probe"
 METHODS: dict[str, type[Method]] = {
     "erm": ERM,
-    "probe": Probe,
+    PROBE: Probe,
     "mode-f": ModeF,
     "mode-a": ModeA,
     "mode-x": ModeX,
@@ -141,32 +142,26 @@ def find_method(name: str) -> type[Method]:
     return METHODS.get(canonical_name(name)) or OTHER_METHODS.find(name, METHODS)
 
 
-def method_of(given: Flat) -> str:
-    """Unless one is named, the default, or MODE-F where all the options given are MODE-F's."""
-    if "method" in given:
-        return str(given["method"])
-    options = {key for key in given if not is_general(key)}
-    for_mode_f = given.get("mechanism") or (
-        options and options <= ModeF.Options.model_fields.keys()
-    )
-    return PAPERS_METHOD if for_mode_f else Settings().method
+def resolve(given: Flat, recipe: Flat | None = None) -> Settings:
+    """Checked settings, with all options filled in.
 
-
-def resolve(given: Flat) -> Settings:
-    """Checked settings, with the backbone's and the method's defaults and all options filled in."""
-    given = given | {"method": method_of(given)}
-    method = find_method(given["method"])
+    Later wins: the `recipe`, the backbone's defaults, the method's, and what is `given`.
+    """
+    method = find_method(str(given.get("method", DEFAULT_METHOD)))
     settings = validate(merge(method.defaults, given), method.Options)
     if settings.teacher and not method.takes_teacher:
         takers = listing(name for name, each in METHODS.items() if each.takes_teacher)
         raise InputError(f"The method {settings.method} takes no --teacher. These do: {takers}.")
+    side = small_side(settings.backbone)
+    usual = {"size": side} if side else for_method(recipe or {}, settings.method)
     expected = expected_input(settings.backbone, frozen=method is Probe)
-    return validate(merge(expected, method.defaults_with(settings), given), method.Options)
+    return validate(merge(usual, expected, method.defaults_with(settings), given), method.Options)
 
 
-def is_probe(settings: Settings) -> bool:
-    """Whether the run solves for a head, and takes no steps."""
-    return METHODS.get(settings.method) is Probe
+def taken_by(method: str, given: Flat) -> Flat:
+    """The general settings, and the options that this method has."""
+    options = find_method(method).Options.model_fields
+    return {key: value for key, value in given.items() if is_general(key) or key in options}
 
 
 def choose_mechanism(settings: Settings, given: StyleMechanism | None) -> StyleMechanism | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Self
 
 import torch
@@ -72,10 +71,6 @@ class Classifier(nn.Module):
                 "method that works on images, such as mode-x."
             )
         return found
-
-    # Earlier names, which methods in users' files call.
-    find_sites = find_points
-    sites = property(attrgetter("insertion_points"))
 
     def insert(self, point: InsertionPoint, module: nn.Module) -> None:
         """From now on the feature maps pass through `module`, in training and in the export."""

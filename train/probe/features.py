@@ -39,7 +39,7 @@ def feature_caches(
             name,
             partial(encode, member.eval()),
             size,
-            folder and folder / "features" / f"{_fingerprint(member, size)}.sqlite",
+            folder and folder / "features" / _fingerprint(member, size),
         )
         for name, member in zip(member_names(backbone), members(classifier), strict=True)
     ]

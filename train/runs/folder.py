@@ -6,56 +6,58 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from filelock import FileLock, Timeout
 
 from modekit.core.errors import InputError
-from modekit.core.files import StrPath, remove_partials, require_empty, write_json
-from modekit.core.formats import RUN_FORMAT
-from modekit.core.run import RUNS, Run, open_run
+from modekit.core.files import StrPath, remove_partials, require_empty
+from modekit.core.run import RUNS, Manifest, Run, open_run
 from modekit.train.config.plugins import fingerprint, short_name
 from modekit.train.config.settings import Settings
-from modekit.train.data.sources import Sources
 from modekit.train.hardware import distributed
 from modekit.train.methods.registry import METHODS, OTHER_MECHANISMS, find_method, own_families
 from modekit.train.models.weights import reading_weights
-from modekit.train.runs.images import record_of
 from modekit.train.styles.mechanism import StyleMechanism
 
+SEARCH = Path(".auto", "search.json")
 
-def refuse_if_taken(out: Path) -> None:
-    if Run(out).started:
+
+def refuse_if_taken(out: StrPath | None) -> None:
+    if out is None:
+        return
+    if Run(Path(out)).started or Path(out, SEARCH).is_file():
         raise InputError(
             f"{out} already holds a run, which is never overwritten. "
             "Give another --out, or add --resume to go on with it."
         )
-    require_empty(out)
+    require_empty(Path(out))
 
 
 @contextmanager
-def claimed(out: StrPath | None, method: str) -> Iterator[Run]:
-    """A run folder that only the leading process writes while the block lasts."""
+def claimed(out: StrPath | None, name: str, resuming: bool) -> Iterator[Run]:
+    """A run's folder, which only the leading process writes while the block lasts.
+
+    A new run is refused if another process has taken the folder since it was last looked at.
+    """
     distributed.all_gather(None)  # all have looked at the folder as it was
     with ExitStack() as stack:
-        run = stack.enter_context(_locked(out, method)) if distributed.is_main_process() else None
+        run = None
+        if distributed.is_main_process():
+            try:
+                run = Run(new_folder(name) if out is None else Path(out))
+                run.path.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(run / ".lock", timeout=0))
+            except Timeout as error:
+                raise InputError(f"Another process is writing the run {out}.") from error
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write a run to {out or RUNS}: {error.strerror}."
+                ) from error
+            remove_partials(run.path, sole_writer=True)
+            if not resuming:
+                refuse_if_taken(run.path)
         yield cast(Run, distributed.all_gather(run)[0])
-
-
-@contextmanager
-def _locked(out: StrPath | None, method: str) -> Iterator[Run]:
-    try:
-        path = new_folder(method) if out is None else Path(out)
-        path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(path / ".lock", timeout=0)
-        held = lock.acquire()
-    except Timeout as error:
-        raise InputError(f"Another process is writing the run {out}.") from error
-    except OSError as error:
-        raise InputError(f"Cannot write a run to {out or RUNS}: {error.strerror}.") from error
-    with held:
-        remove_partials(path)
-        yield Run(path)
 
 
 def new_folder(method: str) -> Path:
@@ -68,29 +70,13 @@ def new_folder(method: str) -> Path:
         time.sleep(0.2)
 
 
-def begin(
-    run: Run, settings: Settings, data: StrPath, sources: Sources, mechanism: StyleMechanism | None
-) -> None:
-    refuse_if_taken(run.path)  # again, now that the lock is held
-    skipped = {p.path: p.message for p in sources.problems if p.kind == "unreadable"}
-    own = {"mechanism": mechanism_name(mechanism), "skipped": skipped}
-    write_json(run / Run.MANIFEST, manifest_of(settings, data) | own)
-    write_json(run / Run.SPLIT, record_of(sources), indent=None)
-
-
-def manifest_of(settings: Settings, data: StrPath) -> dict[str, object]:
+def manifest_of(settings: Settings, data: StrPath, **more: Any) -> Manifest:
     """`inherited` is what a parent's card says of its teachers and sites."""
-    manifest = {
-        "format": RUN_FORMAT,
-        "modekit": version("modekit"),
-        "data": str(Path(data).resolve()),
-        "settings": settings.model_dump(mode="json"),
-        "code": code_of(settings),
-    }
     if settings.init:
         card = open_run(settings.init).card()
-        manifest["inherited"] = card.model_dump(mode="json", include={"teachers", "adapted"})
-    return manifest
+        more["inherited"] = card.model_dump(mode="json", include={"teachers", "adapted"})
+    stored, code = settings.model_dump(mode="json"), code_of(settings)
+    return Manifest(modekit=version("modekit"), data=str(data), settings=stored, code=code, **more)
 
 
 def code_of(settings: Settings) -> dict[str, str | None]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -10,30 +10,24 @@ from modekit.core.console import log
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
 from modekit.core.images import Frame, ImageError, Pixels
-from modekit.core.loading import decode_batches, digest
-from modekit.core.run import Run, recorded_paths
+from modekit.core.loading import decode_batches, digest, to_hex
+from modekit.core.run import Run, SplitRecord
 from modekit.core.scores import Integers
 from modekit.train.data.sources import Sources
-
-SplitRecord = dict[str, list[Any]]
 
 
 def record_of(sources: Sources) -> SplitRecord:
     dataset = sources.dataset
-    return {
-        "classes": list(dataset.classes),
-        "domain_names": list(dataset.domain_names),
-        "files": [entry.file for entry in dataset.entries],
-        "labels": dataset.labels.tolist(),
-        "domains": dataset.domains.tolist(),
-        "digests": [f"{digest:016x}" for digest in sources.digests.tolist()],
-        "validation": sources.validation.tolist(),
-    }
-
-
-def training_digests(run: Run) -> set[int]:
-    record = run.read(Run.SPLIT)
-    return {int(digest, 16) for digest in np.delete(record["digests"], record["validation"])}
+    return SplitRecord.model_construct(
+        classes=list(dataset.classes),
+        domain_names=list(dataset.domain_names),
+        files=[entry.file for entry in dataset.entries],
+        labels=dataset.labels.tolist(),
+        domains=dataset.domains.tolist(),
+        digests=to_hex(sources.digests),
+        validation=sources.validation.tolist(),
+        ids=to_hex(sources.keys["id"]),
+    )
 
 
 def differences(old: SplitRecord, new: SplitRecord) -> list[str]:
@@ -46,16 +40,13 @@ def differences(old: SplitRecord, new: SplitRecord) -> list[str]:
         "changed": [file for file in shared if before[file][0] != after[file][0]],
         "relabelled": [file for file in shared if before[file][1] != after[file][1]],
     }
-    found = [f"{len(files)} {how} ({listing(files, 3)})" for how, files in changes.items() if files]
-    if not found and old["validation"] != new["validation"]:
-        found.append("the validation split differs")
-    return found
+    return [f"{len(files)} {how} ({listing(files, 3)})" for how, files in changes.items() if files]
 
 
 def _by_file(record: SplitRecord) -> dict[str, tuple[str, tuple[str, str]]]:
-    columns = (record[name] for name in ("files", "digests", "labels", "domains"))
+    columns = record.files, record.digests, record.labels, record.domains
     return {
-        file: (digest, (record["classes"][label], record["domain_names"][domain]))
+        file: (digest, (record.classes[label], record.domain_names[domain]))
         for file, digest, label, domain in zip(*columns, strict=True)
     }
 
@@ -67,13 +58,13 @@ class RunImages:
     """
 
     def __init__(self, run: Run, frame: Frame, data: StrPath | None = None) -> None:
-        record = run.read(Run.SPLIT)
-        self.data = Path(run.manifest()["data"] if data is None else data)
-        self.labels, self.domains = np.array(record["labels"]), np.array(record["domains"])
-        self.paths = recorded_paths(self.data, record["files"])
-        self._frame, self._digests, self._warned = frame, record["digests"], False
+        record = run.split()
+        self.data = Path(run.manifest().data if data is None else data)
+        self.labels, self.domains = np.array(record.labels), np.array(record.domains)
+        self.paths = run.paths(record.files, data)
+        self._frame, self._digests, self._warned = frame, record.digests, False
         self.rows = np.flatnonzero([Path(path).is_file() for path in self.paths])
-        self.validation = np.intersect1d(self.rows, record["validation"])
+        self.validation = np.intersect1d(self.rows, record.validation)
         self.training = np.setdiff1d(self.rows, self.validation)
         if self.present and (gone := len(self.paths) - len(self.rows)):
             log.warning("%d of the run's %d images are gone", gone, len(self.paths))

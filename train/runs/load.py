@@ -16,6 +16,8 @@ from modekit.core.errors import InputError, explain
 from modekit.core.files import StrPath
 from modekit.core.images import Pixels
 from modekit.core.model import Features, Outputs, Probabilities, TrainingSample, unit_rows
+from modekit.core.predicting import Images, PredictionList, predict_images
+from modekit.core.results import Brief
 from modekit.core.run import Run, open_run
 from modekit.train.config.plugins import short_name
 from modekit.train.config.settings import Settings
@@ -35,8 +37,8 @@ from modekit.train.styles.explorer import Explorer
 from modekit.train.styles.mechanism import StyleMechanism
 
 
-@dataclass(frozen=True)
-class TrainedModel:
+@dataclass(frozen=True, repr=False)
+class TrainedModel(Brief):
     """A finished run's kept checkpoint, in float32. Its interface is `card` and `probabilities`.
 
     Attributes:
@@ -54,6 +56,8 @@ class TrainedModel:
     method: Method
     missing_mechanism: str | None = None
     missing_explorer: bool = False
+
+    _shown = "run"
 
     @property
     def device(self) -> torch.device:
@@ -88,6 +92,10 @@ class TrainedModel:
         logits = classifier.logits(torch.from_numpy(features).to(self.device))
         return Outputs((logits / self.card.temperature).softmax(dim=1).cpu().numpy(), features)
 
+    def predict(self, images: Images) -> PredictionList:
+        """For a folder, or paths, files' bytes, PIL images and uint8 arrays. A bad one raises."""
+        return predict_images(self, images)
+
     def training_sample(self, count: int) -> TrainingSample | None:
         images = RunImages(self.run, self.card.frame)
         if not images.present:
@@ -118,7 +126,7 @@ class TrainedModel:
 
 def stored_settings(run: Run) -> Settings:
     try:
-        return with_activation_of_its_time(Settings.model_validate(run.manifest()["settings"]))
+        return with_activation_of_its_time(Settings.model_validate(run.manifest().settings))
     except ValidationError as error:
         raise InputError(f"{run / Run.MANIFEST} is damaged: {explain(error)}.") from error
 
@@ -133,7 +141,7 @@ def load_run(
     """Open a finished run. No code from it is run.
 
     Args:
-        run: Its folder. By default the newest under `runs/`.
+        run: Its folder. By default the last one finished from this folder.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         mechanism: The user's own that trained it, which `bound` and `explore` need.
         method: The user's own that trained it, which is needed if it changed the network.
@@ -150,7 +158,7 @@ def load_run(
         classifier = bare_classifier(settings, card)
         weights, description = _read(opened, settings, classifier)
         unknown_search = description.search_needs_code()
-        missing = manifest.get("mechanism") if unknown_search and mechanism is None else None
+        missing = manifest.mechanism if unknown_search and mechanism is None else None
         if own_class := _class_to_build(opened, settings, description, method):
             built = _build_whole(opened, settings, card, own_class, mechanism)
             if missing:  # the classifier stands without the mechanism that trained it
@@ -169,7 +177,7 @@ def load_run(
 def _build_whole(
     run: Run, settings: Settings, card: Card, method: type[Method], mechanism: StyleMechanism | None
 ) -> Method:
-    counts = len(card.classes), len(card.sources), len(run.read(Run.SPLIT)["files"])
+    counts = len(card.classes), len(card.sources), len(run.split().files)
     with forked_rng():
         return build_method(settings, *counts, mechanism=mechanism, method=method)
 
@@ -180,7 +188,7 @@ def _read(
     path, manifest = run / Run.WEIGHTS, run.manifest()
     with reading_weights(path), safe_open(path, "pt") as file:
         weights, note = load_file(path), json.loads((file.metadata() or {}).get("modekit", "{}"))
-        if manifest["format"] == 1:
+        if manifest.format == 1:
             return weights, describe_format_1(manifest, settings, classifier, weights, note)
         return weights, Description.model_validate(note)
 
@@ -194,7 +202,7 @@ def _class_to_build(
         return METHODS[settings.method] if wanted else None
     if given is not None:
         return find_method(given) if isinstance(given, str) else given
-    if short_name(settings.method) not in run.manifest().get("code", {}):
+    if short_name(settings.method) not in run.manifest().code:
         raise InputError(
             f"Unknown method '{settings.method}' in {run.path}. A later modekit may have it."
         )

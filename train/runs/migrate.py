@@ -5,6 +5,7 @@ from typing import Any
 
 import timm
 
+from modekit.core.run import Manifest
 from modekit.train.config.settings import Settings
 from modekit.train.models.classifier import Classifier
 from modekit.train.models.pretrained import find_blueprint, timm_name
@@ -39,7 +40,7 @@ def lacked_quick_gelu(backbone: str) -> bool:
 
 
 def describe_format_1(
-    manifest: Mapping[str, Any],
+    manifest: Manifest,
     settings: Settings,
     classifier: Classifier,
     weights: Collection[str],
@@ -54,7 +55,7 @@ def describe_format_1(
     if {"explorer.fixed", "log_weights"} <= set(weights):  # MODE, or a subclass of it
         found = (kind for name, kind in _MECHANISM_WITH_WEIGHT.items() if name in weights)
         description.explorer = StoredExplorer(
-            mechanism=None if manifest.get("mechanism") else next(found, None),
+            mechanism=None if manifest.mechanism else next(found, None),
             search=search_options(settings.options),
             beta=settings.options["beta"],
         )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from modekit.core.card import Card
-from modekit.core.files import write_json, write_text
+from modekit.core.files import write_text
 from modekit.core.formats import RUN_FORMAT
 from modekit.core.run import Run
 from modekit.train.config.settings import Settings
@@ -35,11 +35,11 @@ def write_model(
     run: Run, weights: Mapping[str, Tensor], description: Description, card: Card
 ) -> Card:
     """The card as it was written, with the teachers and the sites of any parent."""
-    if (manifest := run.manifest())["format"] != RUN_FORMAT:  # an earlier modekit began the run
-        write_json(run / Run.MANIFEST, manifest | {"format": RUN_FORMAT})
+    if (manifest := run.manifest()).format != RUN_FORMAT:  # an earlier modekit began the run
+        run.write(Run.MANIFEST, manifest.model_copy(update={"format": RUN_FORMAT}))
     save_tensors(run / Run.WEIGHTS, weights, description.model_dump(mode="json"))
     fields = card.model_dump()
-    for name, records in manifest.get("inherited", {}).items():
+    for name, records in manifest.inherited.items():
         fields[name] = [*records, *fields.get(name, ())]
     card = Card.model_validate(fields)
     write_text(run / Run.CARD, card.model_dump_json())

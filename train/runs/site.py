@@ -5,7 +5,7 @@ from pathlib import Path
 from modekit.core.data.site import Site, open_site
 from modekit.core.errors import InputError, unknown
 from modekit.core.files import StrPath
-from modekit.train.data.domains import index_for
+from modekit.train.data.dataset import Dataset
 from modekit.train.runs.load import TrainedModel
 
 
@@ -14,14 +14,14 @@ def find_site(
 ) -> Site:
     """`data` is the new place of the run's data set. An adapted run's own target is its site."""
     manifest, classes = model.run.manifest(), model.card.classes
-    target = target or manifest.get("adapt", {}).get("target")
+    target = target or (manifest.adapt or {}).get("target")
     name = model.settings.target if target is None else str(target)
     if name is None:
         raise InputError("This run has no target of its own. Give --target DOMAIN or FOLDER.")
-    root = Path(data or manifest["data"])
+    root = Path(data or manifest.data)
     if (target is not None and Path(name).exists()) or not root.exists():
         return open_site(name, classes, seed)
-    dataset = index_for(model.settings, root)
+    dataset = Dataset(root, model.settings.data).index
     try:
         domain = dataset.find_domain(name)
     except InputError:

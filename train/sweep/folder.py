@@ -1,21 +1,21 @@
 """A sweep's folder: reading it, and adding to it without mixing runs that do not compare."""
 
-import json
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
 
 from modekit.core.console import log
-from modekit.core.errors import InputError, explain
-from modekit.core.files import check_output, require_empty, write_text
-from modekit.core.formats import SWEEP_FORMAT, check_format
+from modekit.core.errors import InputError
+from modekit.core.files import check_output, read_json, require_empty, write_text
+from modekit.core.formats import SWEEP_FORMAT
 from modekit.train.config.settings import Flat
+from modekit.train.models.backbones import small_side
 from modekit.train.sweep.records import Job, Record, SweepManifest
 
+SETS = "sets"
 _JOB = "*_seed*_draw*"
 Stored = TypeVar("Stored", Record, SweepManifest)
 
@@ -43,7 +43,7 @@ class SweepFolder:
         if not self._manifest.is_file():
             remedy = " Repeat the sweep's command to make it again." * self._has_work()
             raise InputError(f"{self.path} is not a sweep: it has no sweep.json.{remedy}")
-        return _read(SweepManifest, self._manifest)
+        return self._with_sizes(_read(SweepManifest, self._manifest))
 
     def stored(self) -> SweepManifest | None:
         """The plan, or what the records tell of one that was lost. That has no `domains`."""
@@ -52,12 +52,33 @@ class SweepFolder:
         if not self._has_work():
             return None
         records = [_read(Record, path) for path in sorted(self.path.glob("records/*.json"))]
-        return SweepManifest(
+        lost = SweepManifest(
+            format=min((record.format for record in records), default=SWEEP_FORMAT),
+            defaults=next((record.defaults for record in records if record.defaults), {}),
             domains={},
             data=next((record.data for record in records if record.data), {}),
             variants={r.job.variant: r.settings for r in sorted(records, key=_has_settings)},
             jobs=[record.job for record in records],
         )
+        return self._with_sizes(lost)
+
+    def _with_sizes(self, manifest: SweepManifest) -> SweepManifest:
+        """Format 1 left the size to each run, and had no default recipe beside that."""
+        if manifest.format > 1:
+            return manifest
+        variants, defaults = dict(manifest.variants), {"size": [96, 96]}
+        finished = {job.variant: job for job in manifest.jobs if self.has(job)}
+        for name, stored in variants.items():
+            if stored and not stored.get("size"):
+                side = small_side(stored["backbone"])
+                size = (
+                    list(self.record(finished[name]).size) if name in finished else [side or 96] * 2
+                )
+                variants[name], defaults = (
+                    stored | {"size": size},
+                    defaults if side else {"size": size},
+                )
+        return manifest.model_copy(update={"variants": variants, "defaults": defaults})
 
     def begun(self) -> dict[str, Flat]:
         """The settings of the variants that have finished a run."""
@@ -75,7 +96,9 @@ class SweepFolder:
         if old is None:
             require_empty(self.path)
             return manifest, []
-        old = old.model_copy(update={"domains": old.domains or manifest.domains})
+        old = old.model_copy(
+            update={"domains": old.domains or manifest.domains, "defaults": manifest.defaults}
+        )
         if not fixed and old.data_change(manifest):
             return manifest, old.jobs
         kept = {
@@ -128,13 +151,11 @@ def _has_settings(record: Record) -> bool:
 
 
 def _read(kind: type[Stored], path: Path) -> Stored:
-    try:
-        document = json.loads(path.read_bytes())
-        check_format(document["format"], SWEEP_FORMAT, path)
-        return kind.model_validate(document)
-    except (ValueError, KeyError, TypeError) as error:
-        cause = explain(error) if isinstance(error, ValidationError) else repr(error)
-        raise InputError(
-            f"{path} is damaged: {cause}. Delete it, and repeat the sweep's command. "
-            "Finished runs are kept."
-        ) from error
+    remedy = "Delete it, and repeat the sweep's command. Finished runs are kept."
+    return read_json(path, kind, SWEEP_FORMAT, remedy)
+
+
+def sweeps_in(path: Path) -> dict[str, SweepFolder]:
+    """A sweep over several data sets has a sweep for each."""
+    files = sorted(path.glob(f"{SETS}/*/sweep.json"))
+    return {file.parent.name: SweepFolder(file.parent) for file in files}

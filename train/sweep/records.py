@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict
 from modekit.core.errors import InputError, listing
 from modekit.core.formats import SWEEP_FORMAT
 from modekit.train.config.compare import changed_settings
-from modekit.train.config.settings import DataSettings
+from modekit.train.config.settings import DataSettings, Flat
+from modekit.train.fit.target import Checkpoint
 
 # For sweeps from before a setting existed.
 _DATA_DEFAULTS = {f"data.{key}": value for key, value in DataSettings()}
@@ -34,17 +35,8 @@ class Job(_Stored):
         return name if self.held_out is None else f"{name}_without_{_slug(self.held_out)}"
 
 
-class Checkpoint(_Stored):
-    """`validation` weighs the sources equally. The others are on the target's 80% and 20%."""
-
-    step: int
-    validation: float
-    reported: float
-    oracle: float
-
-
 class Record(_Stored):
-    """`settings` and `data` repeat the plan's, so that a lost plan can be made again."""
+    """`settings`, `data` and `defaults` repeat the plan's, so that a lost one is made again."""
 
     format: int = SWEEP_FORMAT
     job: Job
@@ -60,17 +52,20 @@ class Record(_Stored):
     checkpoints: list[Checkpoint]
     settings: dict[str, Any] = {}
     data: dict[str, str] = {}
+    defaults: Flat = {}
 
 
 class SweepManifest(_Stored):
     """`domains` counts the images, and `variants` holds the settings that each one's runs share.
 
-    `data` has a digest of each domain. The first release stored none.
+    `data` has a digest of each domain, which an early sweep of format 1 lacks. `defaults` is the
+    default recipe with which it began, and which variants that are added later get too.
     """
 
     format: int = SWEEP_FORMAT
     domains: dict[str, int]
     data: dict[str, str] = {}
+    defaults: Flat = {}
     variants: dict[str, dict[str, Any]]
     jobs: list[Job]
 
@@ -97,7 +92,8 @@ class SweepManifest(_Stored):
                 )
         jobs = list(dict.fromkeys([*self.jobs, *other.jobs]))
         data, variants = self.data or other.data, self.variants | other.variants
-        return SweepManifest(domains=self.domains, data=data, variants=variants, jobs=jobs)
+        joined = {"data": data, "variants": variants, "jobs": jobs}
+        return self.model_copy(update=joined | {"format": SWEEP_FORMAT})
 
 
 def changed_domains(old: dict[str, str], new: dict[str, str]) -> list[str]:

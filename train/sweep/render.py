@@ -26,7 +26,8 @@ _LATEX = {
 
 def caption(table: Table) -> str:
     figures = [figure for row in table.rows for figure in _figures(row) if figure]
-    sentences = ["Accuracy (%), with the standard error over seeds.", _SELECTIONS[table.selection]]
+    metric = table.metric.replace("-", " ").capitalize()
+    sentences = [f"{metric} (%), with the standard error over seeds.", _SELECTIONS[table.selection]]
     if table.baseline:
         sentences.append(f"Cost is a step's time over that of {table.baseline}.")
     if len(table.hardware) > 1:
@@ -37,11 +38,12 @@ def caption(table: Table) -> str:
 
 
 def grids(table: Table) -> list[Grid]:
-    """The accuracies, and where settings were drawn, those chosen."""
+    """The accuracies, by data set where there are several; those by target; any chosen settings."""
+    sets = list(table.rows[0].sets) if table.rows else []
     against = [f"vs {table.baseline}", "cost"] if table.baseline else []
-    main = [["method", *table.targets, "mean", *against, "minutes"]]
+    main = [["method", *(sets or table.targets), "mean", *against, "minutes"]]
     for row in table.rows:
-        cells = [row.method, *map(percent, [*row.targets.values(), row.mean])]
+        cells = [row.method, *map(percent, [*(row.sets or row.targets).values(), row.mean])]
         if table.baseline:
             cells += [percent(row.difference, "+"), _number(row.cost)]
         main.append([*cells, _number(row.minutes)])
@@ -52,11 +54,17 @@ def grids(table: Table) -> list[Grid]:
             numbers = map(str, (each.seed, each.draw, each.step))
             chosen.append([row.method, each.target, *numbers, drawn or "defaults"])
     drew = any(each.draw for row in table.rows for each in row.chosen)
-    return [main, chosen] if drew else [main]
+    by_target = [["method", *table.targets]]
+    by_target += ([row.method, *map(percent, row.targets.values())] for row in table.rows)
+    return [main, *[by_target] * bool(sets), *[chosen] * drew]
+
+
+def is_of_settings(header: list[str]) -> bool:
+    return header[1:] == ["target", "seed", "draw", "step", "settings"]
 
 
 def _figures(row: Row) -> list[Figure | None]:
-    return [*row.targets.values(), row.mean, row.difference]
+    return [*row.targets.values(), *row.sets.values(), row.mean, row.difference]
 
 
 def percent(figure: Figure | None, sign: str = "") -> str:
@@ -91,9 +99,10 @@ def _latex(table: Table) -> Iterator[str]:
     def line(row: list[str]) -> str:
         return " & ".join(cell.translate(escapes) for cell in row) + " \\\\\n"
 
-    for index, (header, *rows) in enumerate(grids(table)):
-        title = f"Chosen settings. {_SELECTIONS[table.selection]}" if index else caption(table)
-        columns = "l" * len(header) if index else "l" + "r" * (len(header) - 1)
+    for header, *rows in grids(table):
+        words = is_of_settings(header)
+        title = f"Chosen settings. {_SELECTIONS[table.selection]}" if words else caption(table)
+        columns = "l" * len(header) if words else "l" + "r" * (len(header) - 1)
         yield f"\\begin{{table}}\n\\centering\n\\caption{{{title.translate(escapes)}}}\n"
         yield f"\\begin{{tabular}}{{{columns}}}\n\\toprule\n{line(header)}\\midrule\n"
         yield from map(line, rows)
@@ -105,7 +114,8 @@ def _csv(table: Table) -> Iterator[str]:
     columns = "selection,method,figure,target,mean,error,seeds,complete,cost,minutes,chosen"
     yield csv_line(columns.split(","))
     for row in table.rows:
-        kinds = [*(("accuracy", t) for t in table.targets), ("mean", ""), ("difference", "")]
+        kinds = [*((table.metric, t) for t in table.targets), *(("mean", s) for s in row.sets)]
+        kinds += [("mean", ""), ("difference", "")]
         for (kind, target), figure in zip(kinds, _figures(row), strict=True):
             if figure:
                 chosen = [vars(each) for each in row.chosen if each.target == target]

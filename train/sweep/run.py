@@ -1,7 +1,8 @@
 """The sweep itself: plan it, and make the runs that it lacks."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,26 +10,24 @@ import torch
 
 from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset
-from modekit.core.data.names import is_text
+from modekit.core.data.names import domain_key, is_text, name_key
 from modekit.core.data.problems import index_problems, name_problems
 from modekit.core.errors import InputError, listing
-from modekit.core.files import StrPath
+from modekit.core.files import StrPath, require_empty
 from modekit.core.run import Run
-from modekit.train.config.layers import merge
-from modekit.train.data.domains import index_for
-from modekit.train.engine.interrupt import interruptible
+from modekit.core.stopping import interruptible
+from modekit.train.config.layers import gather
+from modekit.train.data.dataset import Dataset
+from modekit.train.data.sources import report as report_problems
 from modekit.train.hardware import distributed
 from modekit.train.hardware.seeds import forked_rng
-from modekit.train.sweep import estimate
 from modekit.train.sweep.cluster import require_ray, run_on_ray
-from modekit.train.sweep.data_digest import relabelled_since
-from modekit.train.sweep.folder import SweepFolder
+from modekit.train.sweep.estimate import try_variant
+from modekit.train.sweep.folder import SETS, SweepFolder, sweeps_in
 from modekit.train.sweep.local import run_locally, threads_each
 from modekit.train.sweep.records import other_data
 from modekit.train.sweep.tasks import Task, plan_tasks, shard_of
-from modekit.train.sweep.variants import Variant, read_variants
-
-_PROBLEMS_SHOWN = 20
+from modekit.train.sweep.variants import read_variants
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class SweepResult:
 
 
 def sweep(
-    data: StrPath,
+    data: StrPath | Sequence[StrPath],
     *,
     out: StrPath,
     methods: str | Sequence[str] | None = None,
@@ -75,10 +74,10 @@ def sweep(
     """Train each method for each target and seed. Called again, it makes only what is missing.
 
     Args:
-        data: A folder of images, or a CSV table.
+        data: A folder of images or a CSV table, or several. Each then has a folder in `out`.
         out: A new folder, or a sweep to go on with.
-        methods: Methods, or variants of `config`. By default all its variants.
-        targets: By default each domain in turn.
+        methods: Methods, `auto`, or variants of `config`. By default all its variants.
+        targets: By default each domain in turn. `SET/DOMAIN` names one data set's.
         seeds: How many. By default 3.
         draws: The default settings, and `draws - 1` random ones.
         shared_draws: Give every target the same draws.
@@ -104,37 +103,58 @@ def sweep(
     asked = {"methods": methods, "targets": targets, "seeds": seeds, "draws": draws}
     asked |= {"shared_draws": shared_draws, "leave_one_out": leave_one_out}
     given = {key: value for key, value in asked.items() if value is not None}
-    folder = SweepFolder(Path(out))
-    protocol, variants = read_variants(given, preset, config, merge(settings or {}), folder.begun())
-    dataset = index_for(variants[0].settings, data)
-    _check_names(dataset, data, out)
-    manifest, tasks = plan_tasks(os.fspath(data), dataset, protocol, variants, folder)
-    folder.extended(manifest)
-    _check_without_digests(folder, dataset)
-    _describe(dataset, variants)
+    folders = _folders([data] if isinstance(data, str | os.PathLike) else data, Path(out))
+    begun = (each.stored() for each in [*sweeps_in(Path(out)).values(), *folders.values()])
+    defaults = next((each.defaults for each in begun if each and each.defaults), None)
+    flags = gather(None, None, settings or {})
+    plans, tasks, found = [], list[Task](), set[str]()
+    for place, folder in folders.items():
+        protocol, variants, defaults = read_variants(
+            given, preset, config, flags, folder.begun(), defaults, gpus > 0
+        )
+        dataset = Dataset(place, variants[0].settings.data)
+        _check_names(dataset.index, place, out)
+        if folder.path != Path(out) and (targets := protocol.targets):
+            found |= (named := _targets_in(dataset.index, folder.path.name, targets)).keys()
+            if place == list(folders)[-1] and (lacking := set(targets) - found):
+                raise InputError(f"No data set has the target {listing(sorted(lacking))}.")
+            if not named:
+                continue
+            protocol = protocol.model_copy(update={"targets": tuple(named.values())})
+        manifest, own_tasks = plan_tasks(dataset, protocol, variants, folder, defaults)
+        folder.extended(manifest)
+        _check_without_digests(folder, dataset.index)
+        flips = any(variant.settings.augment.flip for variant in variants)
+        report_problems(index_problems(dataset.index, flips))
+        log.info("Classes: %s", listing(dataset.index.classes, 100))
+        plans.append((folder, manifest, dataset.index, variants))
+        tasks += own_tasks
+    tasks.sort(key=lambda task: (task.job.seed, task.job.draw))  # so that a table can be read early
     tasks = tasks if shard is None else shard_of(tasks, shard)
-    left = [task for task in tasks if not folder.has(task.job)]
-    groups = [(v, own) for v in variants if (own := [t for t in left if t.job.variant == v.name])]
-    finished, classes = len(tasks) - len(left), len(dataset.classes)
+    left = [task for task in tasks if not task.folder.has(task.job)]
+    finished = len(tasks) - len(left)
 
-    with forked_rng():
-        if dry_run:
-            seconds = _estimate(groups, classes, manifest.domains, threads_each(workers, cpus))
-            return SweepResult(
-                folder.path, len(tasks), finished, [], seconds / min(workers, len(left) or 1)
-            )
-        for variant, own in groups:
-            estimate.build(variant, own, classes, torch.device("cpu"))
-    folder.extend(manifest)
-    log.info(
-        "Runs: %d, of which %d are finished. Logs: %s", len(tasks), finished, folder.path / "logs"
-    )
+    with forked_rng(), _threads(threads_each(workers, cpus)):
+        seconds = sum(
+            try_variant(variant, its, index, timed=dry_run)
+            for folder, _, index, variants in plans
+            for variant in variants
+            if (its := [t for t in left if (t.folder, t.job.variant) == (folder, variant.name)])
+        )
+    if dry_run:
+        return SweepResult(
+            Path(out), len(tasks), finished, [], seconds / min(workers, len(left) or 1)
+        )
+    for folder, manifest, *_ in plans:
+        folder.extend(manifest)
+        log.info("Logs: %s", folder.path / "logs")
+    log.info("Runs: %d, of which %d are finished", len(tasks), finished)
     failures = []
 
     def report(task: Task, failure: str | None) -> None:
         nonlocal finished
         if failure:
-            failures.append(FailedRun(task.job.name, failure, folder.log(task.job)))
+            failures.append(FailedRun(task.job.name, failure, task.folder.log(task.job)))
             log.warning("%s failed: %s", task.job.name, failure)
         else:
             finished += 1
@@ -145,7 +165,36 @@ def sweep(
             run_locally(left, report, workers, cpus)
         elif left:
             run_on_ray(left, report, ray, cpus or 1, gpus)
-    return SweepResult(folder.path, len(tasks), finished, failures)
+    return SweepResult(Path(out), len(tasks), finished, failures)
+
+
+def _folders(places: Sequence[StrPath], out: Path) -> dict[StrPath, SweepFolder]:
+    if len(places) == 1 and not sweeps_in(out):
+        return {places[0]: SweepFolder(out)}
+    paths = [Path(os.path.abspath(place)) for place in places]  # noqa: PTH100 (a link keeps its name)
+    names = [path.stem if path.is_file() else path.name for path in paths]
+    if not names or len({name.lower() for name in names}) < len(names):
+        raise InputError(
+            f"Give data sets of different names, not {listing(names) or 'none'}. "
+            "A link to a folder can have another name."
+        )
+    if (out / "sweep.json").exists():
+        raise InputError(
+            f"{out} is a sweep on one data set. To add others, move it to NEW/{SETS}/NAME, with "
+            "the name of its data set, and give NEW as --out."
+        )
+    if not (out / SETS).is_dir():
+        require_empty(out)
+    return {
+        place: SweepFolder(out / SETS / name) for place, name in zip(places, names, strict=True)
+    }
+
+
+def _targets_in(dataset: DomainDataset, name: str, targets: Sequence[str]) -> dict[str, str]:
+    """Those that this data set has, each with its domain."""
+    known = {domain_key(domain): domain for domain in dataset.domain_names}
+    keys = {target: domain_key(target.removeprefix(f"{name}/")) for target in targets}
+    return {target: known[key] for target, key in keys.items() if key in known}
 
 
 def _check_means(workers: int, ray: str | None, cpus: int | None, gpus: float) -> None:
@@ -170,35 +219,26 @@ def _check_names(dataset: DomainDataset, *paths: StrPath) -> None:
             raise InputError(f"{path}: a sweep needs this path to be UTF-8. Rename it.")
 
 
-def _describe(dataset: DomainDataset, variants: Sequence[Variant]) -> None:
-    """What shows without decoding. The rest is in each run's log."""
-    problems = index_problems(dataset, any(v.settings.augment.flip for v in variants))
-    for problem in problems[:_PROBLEMS_SHOWN]:
-        log.warning("%s", problem)
-    if len(problems) > _PROBLEMS_SHOWN:
-        log.warning("%d more problems; 'modekit check' lists all", len(problems) - _PROBLEMS_SHOWN)
-    log.info("Classes: %s", listing(dataset.classes, 100))
-
-
 def _check_without_digests(folder: SweepFolder, dataset: DomainDataset) -> None:
-    """The first release recorded no digests. Its runs, where they were kept, know the labels."""
+    """An early sweep of format 1 has none. Its runs, where they were kept, know the labels."""
     stored = folder.stored()
     if stored is None or stored.data or not folder.begun():
         return
     finished = {job.target: Run(folder.run(job)) for job in stored.jobs if folder.has(job)}
-    for run in finished.values():
-        if (run / Run.SPLIT).is_file() and (files := relabelled_since(run, dataset)):
+    now = {entry.file: name_key(entry.label) for entry in dataset.entries}
+    for split in (run.split() for run in finished.values() if (run / Run.SPLIT).is_file()):
+        then = zip(split.files, (name_key(split.classes[i]) for i in split.labels), strict=True)
+        if files := [file for file, label in then if now.get(file) != label]:
             raise other_data(folder.path, f"Gone or relabelled: {listing(files, 3)}")
     unknown = "images" if all(stored.variants.values()) else "images and settings"
     log.warning("%s has no record of its %s, which are taken to be these", folder.path, unknown)
 
 
-def _estimate(
-    groups: Sequence[tuple[Variant, list[Task]]], classes: int, counts: dict[str, int], threads: int
-) -> float:
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(threads)
+    torch.set_num_threads(count)
     try:
-        return sum(estimate.seconds_for(variant, own, classes, counts) for variant, own in groups)
+        yield
     finally:
         torch.set_num_threads(before)

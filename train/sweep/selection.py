@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from modekit.train.sweep.records import Checkpoint, Record
+from modekit.train.fit.target import Checkpoint
+from modekit.train.sweep.records import Record
 
 Rule = Literal["validation", "leave-one-out", "oracle"]
 

@@ -7,104 +7,107 @@ from pathlib import Path
 
 import numpy as np
 
-from modekit.core.data.dataset import DomainDataset
 from modekit.core.errors import InputError
 from modekit.train.config.layers import merge
-from modekit.train.config.settings import DataSettings, Flat, Settings
-from modekit.train.data.domains import choose_domains
-from modekit.train.methods.registry import resolve
+from modekit.train.config.settings import DataSettings, Flat
+from modekit.train.data.cache import cache_folder
+from modekit.train.data.dataset import Dataset
+from modekit.train.data.digests import data_digests
 from modekit.train.runs.folder import code_of
-from modekit.train.sweep.data_digest import data_digests
 from modekit.train.sweep.folder import SweepFolder
 from modekit.train.sweep.records import Job, SweepManifest
-from modekit.train.sweep.variants import SPACE_VERSION, Protocol, Variant
+from modekit.train.sweep.variants import AUTO, Protocol, Variant
 
 _MOST_RUNS = 200_000
 
 
 @dataclass(frozen=True)
-class Task:
-    """All that another process needs to make a job's run. Paths start from `directory`.
+class Plan:
+    """What the tasks on one data set share. Paths start from `directory`.
 
-    `shared` are the settings of the job's variant, and `recipe` is what the plan stores of them.
     `digests` are those of the data, as read with `reading`.
     """
 
-    job: Job
-    shared: Settings
-    drawn: Flat
-    sources: list[str]
-    code: dict[str, str | None]
-    every_checkpoint: bool
     data: str
     folder: SweepFolder
     directory: Path
-    recipe: Flat
     reading: DataSettings
     digests: dict[str, str]
+    defaults: Flat
+    every_checkpoint: bool
 
-    def settings(self) -> Settings:
+
+@dataclass(frozen=True)
+class Task:
+    """All that another process needs to make a job's trial.
+
+    `shared` are the settings of the job's variant, and `recipe` is what the plan stores of them.
+    """
+
+    job: Job
+    shared: Flat
+    recipe: Flat
+    drawn: Flat
+    sources: list[str]
+    code: dict[str, str | None]
+    plan: Plan
+
+    @property
+    def folder(self) -> SweepFolder:
+        return self.plan.folder
+
+    def given(self) -> Flat:
         job = self.job
         own = {"seed": job.seed, "target": job.held_out or job.target, "sources": self.sources}
-        return resolve(merge(self.shared.flat(), self.drawn, own))
+        return merge(self.shared, self.drawn, own)
+
+
+def digests_of(dataset: Dataset, reading: DataSettings) -> dict[str, str]:
+    as_stored = reading.model_copy(update={"group_by": None})  # a variant may have its own
+    return data_digests(Dataset.of(dataset, as_stored).index, cache_folder(reading.cache))
 
 
 def plan_tasks(
-    data: str,
-    dataset: DomainDataset,
+    dataset: Dataset,
     protocol: Protocol,
     variants: Sequence[Variant],
     folder: SweepFolder,
+    defaults: Flat,
 ) -> tuple[SweepManifest, list[Task]]:
-    """The tasks come seed by seed and draw by draw, so that a table can be read early."""
-    tasks, recipes, directory = list[Task](), {}, Path.cwd()
-    reading = variants[0].settings.data
-    digests = data_digests(dataset.origins[0], reading)
+    tasks, recipes, reading, index = list[Task](), {}, variants[0].settings.data, dataset.index
+    digests, every = (
+        digests_of(dataset, reading),
+        protocol.leave_one_out or protocol.every_checkpoint,
+    )
+    plan = Plan(str(dataset.place), folder, Path.cwd(), reading, digests, defaults, every)
     for variant in variants:
-        settings, code = variant.settings, code_of(variant.settings)
-        recipes[variant.name] = _recipe(variant, protocol, code)
-        splits = _splits(dataset, variant, protocol)
-        if len(tasks) + len(splits) * protocol.seeds * protocol.draws > _MOST_RUNS:
+        code, first = code_of(variant.settings), variant.settings.seed
+        recipe = {key: value for key, value in variant.stored.items() if key != "seed"}
+        recipe |= {f"the file of {name}": digest for name, digest in code.items()}
+        recipes[variant.name] = recipe = recipe | {"shared_draws": protocol.shared_draws}
+        splits, draws = (
+            _splits(dataset, variant, protocol),
+            1 if variant.given["method"] == AUTO else protocol.draws,
+        )
+        if len(tasks) + len(splits) * protocol.seeds * draws > _MOST_RUNS:
             raise InputError(f"A sweep holds up to {_MOST_RUNS:,} runs. Ask for fewer at a time.")
-        seeds = range(settings.seed, settings.seed + protocol.seeds)
-        for seed, draw, (target, held_out, sources) in product(
-            seeds, range(protocol.draws), splits
-        ):
+        planned = product(range(first, first + protocol.seeds), range(draws), splits)
+        for seed, draw, (target, held_out, sources) in planned:
             job = Job(variant=variant.name, target=target, seed=seed, draw=draw, held_out=held_out)
             drawn = variant.drawn(draw, seed, None if protocol.shared_draws else target)
-            task = Task(
-                job=job,
-                shared=settings,
-                drawn=drawn,
-                sources=sources,
-                code=code,
-                every_checkpoint=protocol.leave_one_out,
-                data=data,
-                folder=folder,
-                directory=directory,
-                recipe=recipes[variant.name],
-                reading=reading,
-                digests=digests,
-            )
-            tasks.append(task)
-    tasks.sort(key=lambda task: (task.job.seed, task.job.draw))
-    counts = dict(zip(dataset.domain_names, np.bincount(dataset.domains).tolist(), strict=True))
+            tasks.append(Task(job, variant.given, recipe, drawn, sources, code, plan))
+    counts = dict(zip(index.domain_names, np.bincount(index.domains).tolist(), strict=True))
     jobs = [task.job for task in tasks]
-    return SweepManifest(domains=counts, data=digests, variants=recipes, jobs=jobs), tasks
-
-
-def _recipe(variant: Variant, protocol: Protocol, code: dict[str, str | None]) -> Flat:
-    flat = {key: value for key, value in variant.settings.flat().items() if key != "seed"}
-    digests = {f"the file of {name}": digest for name, digest in code.items()}
-    if variant.space_version:
-        flat[SPACE_VERSION] = variant.space_version
-    return flat | digests | {"shared_draws": protocol.shared_draws}
+    return SweepManifest(
+        domains=counts, data=digests, defaults=defaults, variants=recipes, jobs=jobs
+    ), tasks
 
 
 def _splits(
-    dataset: DomainDataset, variant: Variant, protocol: Protocol
+    data: Dataset, variant: Variant, protocol: Protocol
 ) -> list[tuple[str, str | None, list[str]]]:
     """Each target, with the source that is held out in its place, if any, and the sources left."""
+    dataset = data.index
     pool = sorted(set(map(dataset.find_domain, variant.settings.sources or dataset.domain_names)))
     splits: list[tuple[str, str | None, list[str]]] = []
     for target in dict.fromkeys(map(dataset.find_domain, protocol.targets or pool)):
@@ -113,7 +116,7 @@ def _splits(
             needs = "--leave-one-out needs three" if protocol.leave_one_out else "A sweep needs two"
             raise InputError(f"{needs} domains or more, and {target} leaves {len(sources)}.")
         split = {"target": target, "sources": tuple(sources)}
-        choose_domains(dataset, variant.settings.model_copy(update=split))
+        data.domains(variant.settings.model_copy(update=split))
         splits.append((target, None, sources))
         for held_out in sources if protocol.leave_one_out else ():
             splits.append((target, held_out, [name for name in sources if name != held_out]))
@@ -126,6 +129,6 @@ def shard_of(tasks: Sequence[Task], shard: str) -> list[Task]:
     if not (index.isdecimal() and count.isdecimal() and 0 <= int(index) <= int(count) > 0):
         raise InputError(f"--shard {shard}: give I/N, with I from 0 to N - 1 or from 1 to N.")
     # Dealt out variant by variant, so that no shard gets all the runs of a slow one.
-    names = sorted(task.job.name for task in tasks)
+    names = sorted((task.job.name, task.folder.path) for task in tasks)
     mine = set(names[int(index) % int(count) :: int(count)])
-    return [task for task in tasks if task.job.name in mine]
+    return [task for task in tasks if (task.job.name, task.folder.path) in mine]

@@ -8,27 +8,21 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
-from modekit.core.card import Card
 from modekit.core.errors import InputError, explain, listing
 from modekit.core.files import StrPath
-from modekit.core.run import open_run
-from modekit.train.config import space
-from modekit.train.config.layers import flat_settings, gather, is_general, merge, read_toml
+from modekit.train.auto.recipes import recipes_for
+from modekit.train.auto.run import reached_settings
+from modekit.train.config.layers import flat_settings, is_general, merge, presets, read_toml
 from modekit.train.config.plugins import short_name
 from modekit.train.config.settings import Count, Flat, Names, Options, Settings, canonical_name
-from modekit.train.fit.parent import inherited_settings
-from modekit.train.methods.registry import find_method, is_probe, resolve
-from modekit.train.methods.shared.dual import TWIN_SPACE
-from modekit.train.models.backbones import small_side
+from modekit.train.config.space import Space
+from modekit.train.fit.recipe import configure, default_recipe
+from modekit.train.fit.trial import learner_for
+from modekit.train.methods.registry import DEFAULT_METHOD, PROBE, taken_by
 from modekit.train.runs.migrate import lacked_quick_gelu
 
+AUTO = "auto"
 _BATCH = {"batch_size", "batch_per_domain"}
-# A variant that began with the first release's space of its method goes on with that one.
-_FIRST_SPACES: dict[str, space.Space] = {
-    **dict.fromkeys(("mixstyle", "dsu", "padain"), TWIN_SPACE),
-    **{name: {} for name in ("fact", "cirl", "cnsn", "crossgrad", "ddaig")},
-}
-SPACE_VERSION = "the version of the search space"
 
 
 class Protocol(Options):
@@ -40,38 +34,26 @@ class Protocol(Options):
     draws: Count = Field(default=1, le=1000)
     shared_draws: bool = False
     leave_one_out: bool = False
+    every_checkpoint: bool = False
 
 
 @dataclass(frozen=True)
 class Variant:
-    """`fixed` are the keys that the user gave, which no draw changes.
+    """`given` is what its trials get, and `stored` what the plan keeps. `space` is what is drawn.
 
-    `space_version` is None for a method's first search space.
+    For `auto`, the `settings` are those of its first candidate.
     """
 
     name: str
-    fixed: frozenset[str]
+    given: Flat
+    stored: Flat
     settings: Settings
-    space_version: int | None
+    space: Space
 
     def drawn(self, draw: int, seed: int, target: str | None) -> Flat:
-        """Draw 0 is the defaults. All methods get the same draw of a setting, which pairs them.
-
-        A probe tunes itself.
-        """
-        if draw == 0 or is_probe(self.settings):
-            return {}
-        common = space.DIGITS if small_side(self.settings.backbone) else space.PHOTOS
-        fixed = self.fixed | _BATCH if self.fixed & _BATCH else self.fixed
-        method = self.settings.method
-        own = find_method(method).space_with(self.settings.options)
-        if self.space_version is None:
-            own = _FIRST_SPACES.get(method, own)
-        return {
-            key: choose(Random(ascii([key, draw, seed, target])))
-            for key, choose in {**common, **own}.items()
-            if key not in fixed
-        }
+        """Draw 0 is the defaults. All methods get the same draw of a setting, which pairs them."""
+        pairs = self.space.items() if draw else ()
+        return {key: choose(Random(ascii([key, draw, seed, target]))) for key, choose in pairs}
 
 
 def read_variants(
@@ -80,11 +62,13 @@ def read_variants(
     config: StrPath | None,
     flags: Flat,
     begun: Mapping[str, Flat],
-) -> tuple[Protocol, list[Variant]]:
+    defaults: Flat | None,
+    gpus: bool,
+) -> tuple[Protocol, list[Variant], Flat]:
     """Later wins: the preset, the file's own settings, the flags, the variant's table.
 
-    `begun` has the stored settings of the variants that have results. Those keep what they took
-    over from a parent.
+    `begun` has the stored settings of the variants that have results. Without the `defaults` of a
+    sweep that has begun, it takes and returns those for this machine, or for a cluster's `gpus`.
     """
     tree = read_toml(Path(config)) if config else {}
     own, tables = (_table(tree.pop(key, {}), key, config) for key in ("sweep", "variants"))
@@ -97,43 +81,45 @@ def read_variants(
         raise InputError("Name some --methods, or give a --config with [variants.NAME] tables.")
 
     common = merge(flat_settings(tree), flags, {"preset": preset} if preset else {})
+    if defaults is None:
+        defaults = presets()["gpu"] if gpus else default_recipe(common.get("device", "auto"))
     unused, variants = {key for key in common if not is_general(key)}, {}
     for name in names:
         table = merge(flat_settings(_table(tables.get(name, {}), f"variants.{name}", config)))
         method = canonical_name(str(table.get("method") or common.get("method") or name))
         if name not in tables:
             name, method = short_name(name), canonical_name(name)
-        options = find_method(method).Options.model_fields
-        unused -= options.keys()
-        shared = {key: value for key, value in common.items() if is_general(key) or key in options}
-        explicit = merge(shared, table, {"method": method})
-        if "target" in explicit:
+        shared = merge(
+            *(
+                taken_by(m, common)
+                for m in ([DEFAULT_METHOD, PROBE] if method == AUTO else [method])
+            )
+        )
+        unused -= shared.keys()
+        if "target" in (given := merge(shared, table, {"method": method})):
             raise InputError("A sweep takes --targets, or targets under [sweep], and no target.")
         try:
-            given = gather(None, None, explicit)
-            stored = begun.get(name, {})
-            inherited = {key: stored.get(key, v) for key, v in inherited_settings(given).items()}
-            older = stored and "model.quick_gelu" not in stored
-            if older and lacked_quick_gelu(stored["backbone"]):
-                inherited["model.quick_gelu"] = False
-            settings = resolve(merge(inherited, given))
-            if settings.init and (card := open_run(settings.init).card()).adapted_to:
-                raise adapted_error(card)
-            newest = 2 if method in _FIRST_SPACES else None
-            version = stored.get(SPACE_VERSION) if stored else newest
-            variants[name] = Variant(name, frozenset(explicit), settings, version)
+            variants[name] = _variant(name, given, begun, defaults)
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
     if unused:
         raise InputError(f"{listing(sorted(unused))}: no setting, nor an option of these methods.")
-    return protocol, list(variants.values())
+    return protocol, list(variants.values()), defaults
 
 
-def adapted_error(card: Card) -> InputError:
-    return InputError(
-        f"A parent or a teacher was adapted to {listing(card.adapted_to)}, and a sweep's table is "
-        "of unseen domains. Give one that was not adapted."
-    )
+def _variant(name: str, given: Flat, begun: Mapping[str, Flat], defaults: Flat) -> Variant:
+    if given["method"] == AUTO:
+        recipes = recipes_for(given | {"method": None}, {})
+        return Variant(
+            name, given, reached_settings(recipes) | {"method": AUTO}, recipes[0].settings, {}
+        )
+    stored = begun.get(name, {})
+    if stored and "model.quick_gelu" not in stored and lacked_quick_gelu(stored["backbone"]):
+        given = {"model.quick_gelu": False} | given
+    settings, fixed = configure(given, defaults, begun, name), set(given)
+    fixed |= _BATCH if fixed & _BATCH else set()
+    space = {key: draw for key, draw in learner_for(settings).space().items() if key not in fixed}
+    return Variant(name, settings.flat(), settings.flat(), settings, space)
 
 
 def _table(value: object, key: str, config: StrPath | None) -> dict[str, Any]:

@@ -11,21 +11,27 @@ from pydantic import TypeAdapter
 from modekit.core.console import log
 from modekit.core.errors import InputError, ModekitError, listing
 from modekit.core.run import Run
-from modekit.train.fit.run import fit_run
+from modekit.core.stopping import handling_signals
+from modekit.train.auto.run import run_search
+from modekit.train.auto.search import CANDIDATES, State, is_search
+from modekit.train.data.dataset import Dataset
+from modekit.train.fit.result import TrainResult
+from modekit.train.fit.target import Checkpoints, Scored
+from modekit.train.fit.trial import Trial
 from modekit.train.hardware.cpu import keep_freed_memory
+from modekit.train.methods.registry import resolve
 from modekit.train.runs.folder import code_of
-from modekit.train.runs.resume import check_same_code, resumed_settings
-from modekit.train.sweep.data_digest import data_digests
+from modekit.train.runs.resume import resumed_settings
 from modekit.train.sweep.records import Record, changed_domains, other_data
-from modekit.train.sweep.tasks import Task
-from modekit.train.sweep.variants import adapted_error
+from modekit.train.sweep.tasks import Task, digests_of
+from modekit.train.sweep.variants import AUTO
 
 TASK = TypeAdapter(Task)
 
 
 def attempt(task: Task) -> str | None:
     """None, or why the run failed."""
-    os.chdir(task.directory)
+    os.chdir(task.plan.directory)
     task.folder.log(task.job).parent.mkdir(exist_ok=True)
     handler = logging.FileHandler(
         task.folder.log(task.job), "a", "utf-8", errors="backslashreplace"
@@ -33,7 +39,8 @@ def attempt(task: Task) -> str | None:
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
     try:
-        task.folder.write(_train(task))
+        with handling_signals():
+            task.folder.write(_train(task))
     except ModekitError as error:
         log.error("%s", error)
         return str(error)
@@ -44,31 +51,31 @@ def attempt(task: Task) -> str | None:
 
 
 def _train(task: Task) -> Record:
-    settings = task.settings()
-    if code_of(settings) != task.code:
+    plan, given, run = task.plan, task.given(), Run(task.folder.run(task.job))
+    auto = given["method"] == AUTO
+    scored: Scored = "every" if plan.every_checkpoint else "last"
+    if not auto and code_of(resolve(given)) != task.code:
         raise InputError(f"The file of {task.job.variant} has changed since the sweep began.")
-    if names := changed_domains(task.digests, data_digests(task.data, task.reading)):
-        raise other_data(task.data, f"{listing(names)} changed while the sweep ran")
-    run = Run(task.folder.run(task.job))
-    if run.started:  # what the settings leave open stays as the run has settled it
-        given = {key: value for key, value in settings.flat().items() if value is not None}
+    dataset = Dataset(plan.data, plan.reading)
+    if names := changed_domains(plan.digests, digests_of(dataset, plan.reading)):
+        raise other_data(plan.data, f"{listing(names)} changed while the sweep ran")
+    if auto:
+        state = State(data=plan.data, given=given | {"method": None}, budget=None)
+        result: TrainResult = run_search(dataset, state, run.path, is_search(run.path), scored)
+    else:
         try:
-            check_same_code(run, settings)
-            settings = resumed_settings(run, given)
+            if run.started:
+                resumed_settings(run, given)
         except InputError:
             task.folder.set_aside(task.job)
-    result = fit_run(
-        task.data,
-        settings,
-        run if run.started else run.path,
-        scored="every" if task.every_checkpoint else "last",
-    )
+        result = Trial(dataset, given, run, scored=scored).run(resuming=run.started)
     if result.target_accuracy is None:
         raise ModekitError(
             f"No image of the target could be scored. Fix that, and delete {run.path}."
         )
-    if (card := run.card()).adapted_to:
-        raise adapted_error(card)
+    card, scores = run.card(), dict(run.read(Run.CHECKPOINTS, Checkpoints))
+    if auto:
+        scores["seconds"] = run.read(CANDIDATES, dict)["seconds"]
     return Record(
         job=task.job,
         drawn=task.drawn,
@@ -79,8 +86,9 @@ def _train(task: Task) -> Record:
         target_accuracy=result.target_accuracy,
         seconds_per_step=result.seconds_per_step,
         settings=task.recipe,
-        data=task.digests,
-        **run.read(Run.CHECKPOINTS),
+        data=plan.digests,
+        defaults=plan.defaults,
+        **scores,
     )
 
 

@@ -10,7 +10,7 @@ from modekit.export import export
 from modekit.infer import Predictor
 from modekit.theory.from_run import bound
 from modekit.train import adapt, load_run, train
-from modekit.train.data.domains import read_sources
+from modekit.train.data.dataset import Dataset
 from modekit.train.methods.registry import resolve
 from modekit.train.probe import features
 from modekit.train.probe.folds import judging_rows, leave_sources_out, sample_rows
@@ -19,7 +19,8 @@ from modekit.train.sweep import sweep
 
 
 def sources_of(data, **given):
-    return read_sources(data, resolve({"method": "probe", **given}), keep_pixels=False)[1]
+    settings = resolve({"method": "probe", **given})
+    return Dataset(data, settings.data).sources(settings, stores=False)
 
 
 def test_the_command_fits_a_head_on_clip(cli, colours):
@@ -69,7 +70,8 @@ def test_it_is_a_run_like_any_other(probe, quick, shapes, traced_once):
     assert file.bytes < 1e6, "the text tower alone has 12 MB"
     for precision in ("fp16", "int8"):
         assert export(result.run, precision=precision, tolerance=0.1).agreement > 0.8
-    assert bound(result.run, samples=20, network_samples=16).bound > 0
+    found = bound(result.run, samples=20, network_samples=16)
+    assert (found.beta, found.check.accuracy) == (0, result.target_accuracy)
     child = quick(shapes, init=result.run, method="erm", backbone=None, target="fog", steps=1)
     assert child.validation_accuracy >= result.validation_accuracy
 
@@ -84,6 +86,7 @@ def test_it_starts_from_a_trained_network(probe, good_run, shapes):
 def test_a_sweep_shares_the_features(few_shapes, sweeps_in_process, encoded):
     given = {"methods": "probe", "seeds": 1, "settings": {"backbone": "dinov2", "strength": 0.01}}
     assert sweep(few_shapes, out="sweep", dry_run=True, **given).estimated_seconds > 0
+    encoded.clear()
     assert sweep(few_shapes, out="sweep", **given).finished == 4
     assert sum(encoded) == 80
 
@@ -109,6 +112,7 @@ def test_a_limit_encodes_no_more(probe, shapes, encoded):
 
 
 def test_an_image_that_changes_meanwhile_is_refused(colours):
+    sources_of(colours)  # so that the next needs no decoding
     sources = sources_of(colours)
     shutil.copy(sources.dataset.path(0), sources.dataset.path(1))
     with pytest.raises(InputError, match="1.png has changed"):
@@ -153,7 +157,8 @@ def test_a_class_without_a_description_keeps_its_name():
     assert class_texts(["nok", "good_tile"], "texts.toml") == ["cracked tile", "good tile"]
 
 
-def test_a_probe_is_adapted_on_its_cached_features(probe, shapes, encoded, good_run):
+def test_a_probe_is_adapted_on_its_cached_features(probe, shapes, encoded, good_run, monkeypatch):
+    monkeypatch.setattr("modekit.train.adaptation.result.harm", lambda *_: None)
     parent = probe(shapes, target="fog")
     encoded.clear()
     result = adapt(parent.run, teacher=good_run.run, out="adapted")

@@ -46,7 +46,7 @@ def test_a_probe_teaches_from_the_features_of_its_own_run(probe, cli, few_shapes
     teacher = probe(out="large", target="fog").run
     small = ["--backbone", "convnet", "--size", 24, "--steps", 2, "--batch-size", 8]
     done = cli("train", few_shapes, "--teacher", teacher, "--target", "paint", "--out", "s", *small)
-    assert sum(encoded) == 80 and "The teacher was trained on the target, paint" in done.err
+    assert sum(encoded) == 80 and "teacher learned from paint" in done.err
     assert json.loads(Path("s/metrics.jsonl").read_text())["teacher_loss"] > 0
 
     dataset, model = index_dataset(few_shapes), load_run(teacher)

@@ -11,15 +11,16 @@ from modekit.train.data.vectors import VectorCache
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (100, 16, 16, 3), np.uint8)
 DIGESTS = np.array([digest(image) for image in IMAGES], np.uint64)
-FILE = Path("cache/vectors.sqlite")
+FOLDER = Path("cache/vectors")
+FILE = FOLDER / "cache.db"
 
 
 def flat(images):
     return images.reshape(len(images), -1).astype("f4")
 
 
-def opened(compute=flat, file=FILE):
-    return VectorCache("flat", compute, (16, 16), file)
+def opened(compute=flat, folder=FOLDER):
+    return VectorCache("flat", compute, (16, 16), folder)
 
 
 def test_a_stop_loses_one_batch_at_most():
@@ -60,18 +61,19 @@ def test_damage_never_gives_a_wrong_vector(damage):
 
 def test_a_full_disk_is_named_and_keeps_what_was_done(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(vectors, "_SCHEMA", f"{vectors._SCHEMA} PRAGMA max_page_count = 8;")
+        patch.setitem(vectors._SETTINGS, "sqlite_max_page_count", 60)
         with pytest.raises(ModekitError, match="disk is full.*data.cache=FOLDER") as caught:
             opened()(IMAGES)
     assert isinstance(caught.value.__cause__, sqlite3.Error)
+    monkeypatch.setitem(vectors._SETTINGS, "sqlite_max_page_count", 10**6)
     assert 0 < opened().missing(DIGESTS) < 100
     np.testing.assert_array_equal(opened()(IMAGES), flat(IMAGES))
 
 
-def test_without_a_file_it_remembers_until_it_ends():
-    cache = opened(file=None)
+def test_without_a_folder_it_remembers_until_it_ends():
+    cache = opened(folder=None)
     np.testing.assert_array_equal(cache(IMAGES), flat(IMAGES))
-    assert cache.missing(DIGESTS) == 0 and opened(file=None).missing(DIGESTS) == 100
+    assert cache.missing(DIGESTS) == 0 and opened(folder=None).missing(DIGESTS) == 100
 
 
 def test_nan_is_never_stored():

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from modekit.core import InputError
-from modekit.core.data.index import index_dataset
-from modekit.train.methods.registry import METHODS
+from modekit.train.data.dataset import Dataset
+from modekit.train.methods.registry import METHODS, resolve
 from modekit.train.sweep import sweep
 from modekit.train.sweep.folder import SweepFolder
 from modekit.train.sweep.tasks import plan_tasks, shard_of
@@ -35,9 +35,11 @@ lr = 0.1
 @pytest.fixture
 def tasks(few_shapes):
     def plan(preset=None, config=None, flags=None, **asked):
-        protocol, variants = read_variants(asked, preset, config, flags or {}, {})
-        folder = SweepFolder(Path("out"))
-        return plan_tasks("data", index_dataset(few_shapes), protocol, variants, folder)[1]
+        given = asked, preset, config, flags or {}
+        protocol, variants, defaults = read_variants(*given, {}, None, False)
+        dataset, folder = Dataset(few_shapes, variants[0].settings.data), SweepFolder(Path("out"))
+        planned = plan_tasks(dataset, protocol, variants, folder, defaults)[1]
+        return sorted(planned, key=lambda task: (task.job.seed, task.job.draw))
 
     return plan
 
@@ -46,7 +48,7 @@ def test_a_file_names_variants(tasks):
     Path("sweep.toml").write_text(FILE)
     planned = tasks(config="sweep.toml", flags={"optimizer.lr": 0.02})
     assert [task.job.seed for task in planned] == [0, 0, 0, 1, 1, 1]
-    plain, averaged, random = (task.settings() for task in planned[:3])
+    plain, averaged, random = (resolve(task.given()) for task in planned[:3])
     assert (plain.swad.enabled, averaged.swad.enabled, averaged.optimizer.lr) == (False, True, 0.02)
     assert (random.options["search"], random.options["beta"], random.optimizer.lr) == (
         "random",
@@ -61,7 +63,7 @@ def test_the_target_is_in_no_run_that_leaves_a_source_out(tasks):
     planned = tasks(methods="erm", seeds=1, leave_one_out=True)
     assert len(planned) == 4 * (1 + 3)
     for task in planned:
-        scored, sources = task.settings().target, task.settings().sources
+        scored, sources = resolve(task.given()).target, resolve(task.given()).sources
         assert scored == (task.job.held_out or task.job.target)
         assert not {task.job.target, scored} & set(sources)
         assert len(sources) == 3 - bool(task.job.held_out)
@@ -71,7 +73,7 @@ def test_the_target_is_in_no_run_that_leaves_a_source_out(tasks):
 def test_draws(shared, tasks):
     planned = tasks("domainbed", methods="erm,ccfp", seeds=2, draws=20, shared_draws=shared)
     assert all(bool(task.drawn) == bool(task.job.draw) for task in planned)
-    drawn = [task.settings() for task in planned if task.job.draw]
+    drawn = [resolve(task.given()) for task in planned if task.job.draw]
     rates = Counter(settings.optimizer.lr for settings in drawn)
     assert set(rates.values()) == {2 * (4 if shared else 1)}  # both methods get each draw
     assert 1e-5 <= min(rates) < 2e-5 and 1.5e-4 < max(rates) <= 10**-3.5
@@ -83,12 +85,12 @@ def test_what_the_user_sets_is_not_drawn(tasks):
     flags = {"optimizer.lr": 0.5, "batch_size": 6}
     for task in tasks("domainbed-mnist", flags=flags, methods="irm", seeds=1, draws=2)[4:]:
         assert task.drawn.keys() == {"penalty_weight", "penalty_from"}
-        assert task.settings().batch_per_domain is None
+        assert resolve(task.given()).batch_per_domain is None
 
 
 def test_every_methods_space_gives_valid_settings(tasks):
     for task in tasks(methods=list(METHODS), targets="fog", seeds=1, draws=8):
-        assert task.settings().flat().items() >= task.drawn.items()
+        assert resolve(task.given()).flat().items() >= task.drawn.items()
 
 
 @pytest.mark.parametrize("first", [0, 1])

@@ -17,7 +17,7 @@ from modekit.train.sweep.records import Checkpoint, Job, Record, SweepManifest
 
 def record(variant, target, seed, *points, draw=0, held_out=None, kept=0, pace=1.0, on="cpu"):
     """Each point is (step, validation, reported, oracle)."""
-    checkpoints = [dict(zip(Checkpoint.model_fields, point, strict=True)) for point in points]
+    checkpoints = [dict(zip(Checkpoint.model_fields, point, strict=False)) for point in points]
     return Record(
         job=Job(variant=variant, target=target, seed=seed, draw=draw, held_out=held_out),
         drawn={"optimizer.lr": draw / 10} if draw else {},

@@ -8,8 +8,8 @@ from pydantic import Field
 from modekit.train.config.settings import Count, Options, Weight
 from modekit.train.config.space import choice, log_uniform
 from modekit.train.data.examples import Batch
+from modekit.train.engine.lookahead import TrialNetwork
 from modekit.train.engine.method import Losses, Setup
-from modekit.train.engine.trial import TrialNetwork
 from modekit.train.engine.update import Gradients, Updater
 from modekit.train.methods.shared.by_domain import ByDomain
 

@@ -82,10 +82,10 @@ class ModeX(Mode):
     @classmethod
     def defaults_with(cls, settings: Settings) -> Mapping[str, object]:
         """From random weights it explores more: that network has no features to lose."""
-        if first_weights(settings):
-            return cls.defaults
         paired = settings.options["share"] == 1
-        return {"beta": 0.5, "chain": 2, "consistency": 4 * paired, **cls.defaults}
+        if first_weights(settings):  # consistency needs both views, whatever the recipe's share
+            return {"share": 1, **cls.defaults} if settings.options["consistency"] else cls.defaults
+        return {"beta": 0.5, "chain": 2, "share": 1, "consistency": 4 * paired, **cls.defaults}
 
     def build_explorer(self, setup: Setup) -> FamilyExplorer:
         pretrained = setup.settings.model.pretrained and setup.fresh

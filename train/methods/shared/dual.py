@@ -10,7 +10,7 @@ from modekit.train.config.space import Space, uniform
 from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Method, Setup
 
-TWIN_SPACE = {"lambda_sem": uniform(0.1, 10)}
+_TWIN_SPACE = {"lambda_sem": uniform(0.1, 10)}
 
 
 class TwinOptions(Options):
@@ -33,7 +33,7 @@ class Perturbed(Method):
 
     @classmethod
     def space_with(cls, options: Mapping[str, object]) -> Space:
-        return {**TWIN_SPACE, **cls.space} if options.get("dual", True) else cls.space
+        return {**_TWIN_SPACE, **cls.space} if options.get("dual", True) else cls.space
 
     def loss(self, batch: Batch) -> Losses:
         logits = self.classifier(batch.images)
