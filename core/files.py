@@ -124,7 +124,10 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, document: object, indent: int | None = 2) -> None:
-    write_text(path, json.dumps(document, indent=indent) + "\n")
+    """It may hold pydantic's models. Its text is never in memory as a whole."""
+    with replacing(path) as partial, partial.open("w", encoding="ascii", newline="\n") as file:
+        json.dump(document, file, indent=indent, default=dict)
+        file.write("\n")
 
 
 def open_bytes(path: StrPath) -> IO[bytes]:

@@ -89,7 +89,7 @@ class Run:
         return read_json(self / name, kind, newest, "Restore it, or train again.", **more)
 
     def write(self, name: str, document: BaseModel) -> None:
-        write_json(self / name, document.model_dump(), 2 if name == self.MANIFEST else None)
+        write_json(self / name, document, 2 if name == self.MANIFEST else None)
 
     def manifest(self) -> Manifest:
         return self.read(self.MANIFEST, Manifest, RUN_FORMAT)

@@ -120,10 +120,10 @@ def run_search(
     dataset = Dataset.of(data, settings.data)
     sources = dataset.domains(settings).sources
     recipes = applicable(recipes, sources)
-    if not (pretrained or state.candidates):
-        state.candidates = [
-            Candidate(r.name, note=heads.NO_WEIGHTS) for r in recipes if _is_head(r)
-        ]
+    if not pretrained:
+        lacking = [each.name for each in recipes if _is_head(each)]
+        others = [each for each in state.candidates if each.name not in lacking]
+        state.candidates = [*(Candidate(name, note=heads.NO_WEIGHTS) for name in lacking), *others]
     first = _usable(state, recipes)[0]
     dataset.sources(first.settings, not _is_head(first))  # bad data leaves no folder behind
     digests = data_digests(sources, cache_folder(settings.data.cache))

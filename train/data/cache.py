@@ -140,7 +140,7 @@ def load_shard(
         with pixels.open("rb") if keep == "stored" else scratch() as file:
             if keep != "stored":
                 found = _decode(name, paths, frame, file)
-            write_json(index, dict(found), indent=None)
+            write_json(index, found, indent=None)
             return shard(found, file)
 
 
