@@ -8,7 +8,7 @@ from typer import Context, Option
 
 from modekit.cli.models import AnyModel, Device, Target, open_model, open_target
 from modekit.cli.show import Json, say, table
-from modekit.cli.site import Baseline, FailOn, Report, Seed, check_report, conclude, show_site
+from modekit.cli.site import Baseline, FailOn, Report, Seed, conclude, show_site
 from modekit.cli.training import MovedData, OwnMethod
 
 if TYPE_CHECKING:
@@ -49,8 +49,9 @@ def bound(
     """Say how far a site is, and estimate Theorem 2's terms."""
     from modekit import theory
     from modekit.core.model import is_onnx
+    from modekit.core.outputs import protect
 
-    check_report(report, model, target, baseline, data, method and method.rpartition(":")[0])
+    protect(report, "report")
     constants = theory.Constants(b0, b1, loss_cap, diameter, weight_lipschitz, confidence)
     if is_onnx(model):
         _warn_of_flags_for_runs(context)

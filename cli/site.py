@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import BadParameter, Exit, Option
+from typer import Exit, Option
 
 from modekit.cli.models import AnyModel, Device, Target, open_model, open_target
 from modekit.cli.options import Assignments, SettingFlags
@@ -46,8 +46,9 @@ def diagnose(
 ) -> None:
     """Say what has changed at a site, and how accurate the model likely is there."""
     from modekit import theory
+    from modekit.core.outputs import protect
 
-    check_report(report, model, target, referee, labels, baseline, data)
+    protect(report, "report")
     opened = open_model(model, device)
     result = theory.diagnose(
         opened,
@@ -63,14 +64,6 @@ def diagnose(
         for line in result.advice:
             say("  " + line.replace(": ", ":\n    ", 1))
     conclude(result, report, fail_on, json)
-
-
-def check_report(report: Path | None, *inputs: Path | str | None) -> None:
-    from modekit.core.outputs import is_data_name, protect_inputs
-
-    protect_inputs(report, filter(None, inputs))
-    if report and report.is_file() and is_data_name(report.name):
-        raise BadParameter(f"{report} exists, and is no report.", param_hint="--report")
 
 
 def conclude(result: "Diagnosis", report: Path | None, fail_on: str | None, json: bool) -> None:

@@ -91,6 +91,9 @@ def table(
         str | None, Option(metavar="NAME", help="The row to compare with. [default: erm]")
     ] = None,
     metric: Annotated[Literal["accuracy", "balanced-accuracy"], Option()] = "accuracy",
+    errors: Annotated[
+        Literal["standard", "domainbed"], Option(help="DomainBed's, as published, are smaller.")
+    ] = "standard",
     format: Annotated[Literal["text", "markdown", "latex", "csv", "json"], Option()] = "text",
     json: Json = False,
 ) -> None:
@@ -98,7 +101,7 @@ def table(
     from modekit.train import sweep as sweeps
     from modekit.train.sweep.render import caption, grids, is_of_settings
 
-    result = sweeps.table(folders, select=select, baseline=baseline, metric=metric)
+    result = sweeps.table(folders, select=select, baseline=baseline, metric=metric, errors=errors)
     if json or format == "json":
         return print_json(result)
     if format != "text":

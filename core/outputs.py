@@ -1,10 +1,11 @@
-"""Knowing modekit's own outputs, which are never data, and keeping them off its inputs."""
+"""Knowing modekit's own outputs. They are never data, and each replaces only a file of its kind."""
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath, check_output, open_bytes
@@ -12,12 +13,22 @@ from modekit.core.images import is_image_name
 
 PICTURE_MARK = "Drawn by modekit"
 
-_OWN_ROWS = re.compile(
-    rb"(\xef\xbb\xbf)?(path,label,(predicted,)?confidence\b"
-    rb'|\{"path": ".*", "label": ".*", "confidence": )'
-)
-_LABEL_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt", ".xlsx")
-_STORED_SUFFIXES = (".json", ".jsonl", ".safetensors")
+Kind = Literal[
+    "picture", "report", "labelling page", "table of predictions", "table of mistakes", "model"
+]
+
+_START, _END = 4096, 2**22  # a PDF and an ONNX file have their marks near the end
+_PAGE = rb"\A\s*<!doctype html>.{0,300}img-src data:; style-src 'unsafe-inline'"
+_ROWS = rb"\A(\xef\xbb\xbf)?"
+_SIGNS: dict[Kind, bytes] = {
+    "picture": PICTURE_MARK.encode(),
+    "report": _PAGE + b'">',
+    "labelling page": _PAGE + b"; script-src",
+    "table of predictions": _ROWS
+    + rb'(path,label,confidence\b|\{"path": "[^\n]*", "confidence": )',
+    "table of mistakes": _ROWS + rb"path,label,predicted,confidence\b",
+    "model": rb'\x07modekit\x12.{1,5}\{"format":',
+}
 
 
 def is_own_folder(files: Collection[str]) -> bool:
@@ -27,70 +38,30 @@ def is_own_folder(files: Collection[str]) -> bool:
 
 def is_own_file(path: Path) -> bool:
     """Whether this is a picture that modekit drew, or a file of its predictions or mistakes."""
-    try:
-        if not path.is_file():
-            return False
-        with open_bytes(path) as file:
-            start = file.read(4096)
-    except OSError:
-        return False
     if is_image_name(path.name):
-        return PICTURE_MARK.encode() in start
-    return bool(_OWN_ROWS.match(start))
+        return _is_a(path, "picture")
+    return _is_a(path, "table of predictions") or _is_a(path, "table of mistakes")
 
 
-def is_data_name(name: str) -> bool:
-    """Whether a file of this name could be an image, a table or a list of a data set."""
-    return is_image_name(name) or name.lower().endswith(_LABEL_SUFFIXES)
-
-
-def protect_inputs(output: StrPath | None, inputs: Iterable[StrPath | int]) -> None:
-    """Refuse an output that would replace an input, under whatever name, or a part of a run.
-
-    A folder among the `inputs` stands for the images and tables in it. No picture may join them.
-    """
+def protect(output: StrPath | None, kind: Kind) -> None:
+    """Refuse an output that would replace a file of another kind, before any work is done."""
     if output is None:
         return
-    path = Path(output)
-    check_output(path)
-    if not path.is_file():
-        if _joins_images(path) and _any_among(_homes(path.parent), inputs):
-            raise InputError(f"{path} would lie among the images. Give another folder.")
-        return
-    real = path.resolve()
-    if _is_stored(real):
-        raise InputError(f"{path} is part of a run or a sweep. Give another name to write to.")
-    could_be_data = is_data_name(real.name) and real.stat().st_size and not is_own_file(real)
-    if _any_among([path, *_homes(path)] if could_be_data else [path], inputs):
+    check_output(path := Path(output))
+    if path.is_file() and path.stat().st_size and not _is_a(path, kind):
         raise InputError(
-            f"{path} is among the inputs, and would be lost. Give another name to write to."
+            f"{path} exists, and is no {kind} of modekit's, so it is not replaced. "
+            "Give another name to write to, or delete it."
         )
 
 
-def _homes(path: Path) -> set[Path]:
-    """The folders above `path`, both as it is named and where its links lead."""
-    return {*Path(os.path.normpath(path.absolute())).parents, *path.resolve().parents}
-
-
-def _any_among(paths: Iterable[Path], inputs: Iterable[StrPath | int]) -> bool:
-    protected = [path.stat() for path in paths if path.exists()]
-    for source in inputs:
-        with suppress(OSError, ValueError):
-            found = os.stat(source)  # noqa: PTH116 (may be a file descriptor)
-            if any(os.path.samestat(found, status) for status in protected):
-                return True
+def _is_a(path: Path, kind: Kind) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with open_bytes(path) as file:
+                content = file.read(_START)
+                if path.suffix.lower() in (".pdf", ".onnx"):
+                    file.seek(max(_START, os.fstat(file.fileno()).st_size - _END))
+                    content += file.read()
+            return bool(re.search(_SIGNS[kind], content, re.DOTALL))
     return False
-
-
-def _joins_images(path: Path) -> bool:
-    if not is_image_name(path.name):
-        return False
-    names = [file.name for file in path.parent.glob("[!.]*")]
-    images = (path.with_name(name) for name in names if is_image_name(name))
-    return not is_own_folder(names) and not all(map(is_own_file, images))
-
-
-def _is_stored(path: Path) -> bool:
-    home = path.parent.parent if path.parent.name == "records" else path.parent
-    names = [name for name in ("run.json", "split.json", "sweep.json") if (home / name).exists()]
-    return is_own_folder(names) and path.suffix in _STORED_SUFFIXES and not is_own_file(path)

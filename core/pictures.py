@@ -12,18 +12,18 @@ import numpy as np
 
 from modekit.core.data.dataset import DomainDataset
 from modekit.core.errors import InputError, listing
-from modekit.core.files import StrPath, check_output, replacing
+from modekit.core.files import StrPath, replacing
 from modekit.core.images import Pixels, is_image_name
-from modekit.core.outputs import PICTURE_MARK, protect_inputs
+from modekit.core.outputs import PICTURE_MARK, protect
 from modekit.core.predictions import Predictions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 _MARKS: dict[str, dict[str, Any]] = {
     ".png": {"metadata": {"Software": PICTURE_MARK}},
     **{suffix: {"pil_kwargs": {"comment": PICTURE_MARK}} for suffix in (".jpg", ".jpeg")},
+    **{suffix: {"metadata": {"Creator": PICTURE_MARK}} for suffix in (".svg", ".pdf")},
 }
 _MOST_CLASSES_DRAWN = 60
 
@@ -35,16 +35,15 @@ class Tile:
 
 
 def check_picture(path: Path) -> None:
-    if path.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"{path}: a picture's name must end in one of {listing(_SUFFIXES)}.")
-    check_output(path)
+    if path.suffix.lower() not in _MARKS:
+        raise InputError(f"{path}: a picture's name must end in one of {listing(_MARKS)}.")
+    protect(path, "picture")
 
 
 def protect_dataset(picture: StrPath | None, dataset: DomainDataset) -> None:
-    """Refuse a picture that would replace one of a data set's images, or be taken for one."""
-    protect_inputs(picture, dataset.inputs())
+    """Refuse a picture that other programs would take for one of a data set's images."""
     if picture is not None and is_image_name(Path(picture).name):
-        homes = {entry.file.rpartition("/")[0] for entry in dataset.entries} - {""}
+        homes = {entry.file.rpartition("/")[0] for entry in dataset.entries}
         if Path(picture).parent.resolve() in {(dataset.root / home).resolve() for home in homes}:
             raise InputError(f"{picture} would lie among the images. Give another folder.")
 

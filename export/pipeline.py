@@ -11,7 +11,8 @@ from modekit.core.card import METADATA_KEY, Card
 from modekit.core.console import log
 from modekit.core.errors import InputError, ModekitError
 from modekit.core.errors import unknown as unknown_name
-from modekit.core.files import StrPath, check_output, remove_partials, replacing
+from modekit.core.files import StrPath, remove_partials, replacing
+from modekit.core.outputs import protect
 from modekit.core.predictions import Predictions
 from modekit.core.profile import with_validation
 from modekit.core.scores import Integers
@@ -175,7 +176,7 @@ def _destination(model: TrainedModel, out: StrPath | None, precision: Precision)
     path = model.run / name if out is None else Path(out)
     if path.suffix.lower() != ".onnx":
         raise InputError(f"--out {path}: the name must end in .onnx.")
-    check_output(path)
+    protect(path, "model")
     remove_partials(path.parent)
     return path
 

@@ -1,21 +1,20 @@
 """Predicting many files, with the results written as they come."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TextIO, get_args
 
 from modekit.core.console import Bar, log
 from modekit.core.data.dataset import Problem
-from modekit.core.data.listing import STDIN, count_images, list_images
+from modekit.core.data.listing import count_images, list_images
 from modekit.core.errors import InputError, unknown
 from modekit.core.files import StrPath, check_output, naming, sole_writer
 from modekit.core.images import is_image_name
 from modekit.core.loading import Failure
-from modekit.core.outputs import protect_inputs
+from modekit.core.outputs import protect
 from modekit.core.results import Brief
 from modekit.infer.predictor import Predictor
 from modekit.infer.resume import ExistingRows, note_model
@@ -80,7 +79,7 @@ def predict(
         The rows that were kept, and the images that could not be read, which raise nothing.
 
     Raises:
-        InputError: The model cannot be opened, a path gives no image, or `out` is an input, is
+        InputError: The model cannot be opened, a path gives no image, or `out` is another file, is
             being written by another process, or cannot be resumed.
     """
     arguments = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
@@ -101,7 +100,8 @@ def predict(
     rows, failures, images = [], [], 0
     with ExitStack() as stack:
         if isinstance(target, Path) and (target.is_file() or not target.exists()):
-            protect_inputs(target, _inputs(model, arguments))
+            if not resume:  # which checks more closely
+                protect(target, "table of predictions")
             stack.enter_context(sole_writer(target))
             if resume and target.exists():
                 existing = ExistingRows(target, format, predictor, columns)
@@ -142,15 +142,6 @@ def _format_of(target: Path | TextIO | None, format: Format | None) -> Format:
     if chosen := format or _FORMATS.get(target.suffix.lower()):
         return chosen
     raise InputError(f"{target}: end the name in .csv or .jsonl, or give --format.")
-
-
-def _inputs(model: StrPath, arguments: list[str]) -> Iterator[StrPath | int]:
-    named = [argument for argument in arguments if argument != STDIN]
-    yield from (model, *named)
-    yield from list_images((name for name in named if not Path(name).is_dir()), [])
-    if STDIN in arguments:
-        with suppress(OSError):  # it need not be a file
-            yield sys.stdin.fileno()
 
 
 @contextmanager

@@ -12,7 +12,6 @@ from torch.nn import functional as F
 
 from modekit.core.errors import InputError, unknown
 from modekit.core.files import StrPath
-from modekit.core.outputs import protect_inputs
 from modekit.core.pictures import Tile, check_picture, save_sheet
 from modekit.train.data.augment import to_pixels
 from modekit.train.hardware.seeds import forked_rng
@@ -74,7 +73,6 @@ def explore(
     check_picture(path)
     explorer = _explorer(model, search)
     sources = RunImages(model.run, model.card.frame, data).required()
-    protect_inputs(path, sources.inputs())
     rows = np.random.default_rng(seed).permutation(sources.validation)[:_MOST_ROWS]
     batch = model.tensor(sources.pixels(rows))
     count = min(images, len(rows))

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, fields, replace
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,7 @@ from modekit.core.evaluation.results import Evaluation, Mistake
 from modekit.core.files import StrPath, write_text
 from modekit.core.lineage import Lineage, Mask
 from modekit.core.model import Inspectable, Model, as_model
-from modekit.core.outputs import protect_inputs
+from modekit.core.outputs import protect
 from modekit.core.pictures import check_picture, protect_dataset, save_confusion
 from modekit.core.predictions import Predictions, predict_rows
 from modekit.core.run import run_of
@@ -73,8 +72,6 @@ def evaluate(
         model_classes=model.card.classes,
     )
     protect_dataset(confusion, dataset)
-    for output in (mistakes, report):
-        protect_inputs(output, chain([getattr(model, "path", dataset.name)], dataset.inputs()))
     log.info("Layout: %s", dataset.layout)
     for problem in dataset.problems:
         log.warning("%s", problem)
@@ -116,6 +113,8 @@ def _check_outputs(
         check_picture(Path(confusion))
     if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--report {report}: the name must end in .html.")
+    protect(report, "report")
+    protect(mistakes, "table of mistakes")
     for flag, other in (("--confusion", confusion), ("--report", report)):
         if mistakes and other and Path(mistakes).resolve() == Path(other).resolve():
             raise InputError(f"{flag} and --mistakes both name {mistakes}. Change one.")

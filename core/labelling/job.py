@@ -17,7 +17,7 @@ from modekit.core.images import ImageError
 from modekit.core.labelling.read import ID_COLUMN, ID_PREFIX
 from modekit.core.loading import file_id
 from modekit.core.model import Model, as_model
-from modekit.core.outputs import protect_inputs
+from modekit.core.outputs import protect
 from modekit.core.pages import render, thumbnail
 from modekit.core.spreadsheet import csv_line
 
@@ -63,8 +63,7 @@ def label(
     if not 1 <= count <= SAMPLE:
         raise InputError(f"--count must lie between 1 and {SAMPLE}, not {count}.")
     site, page = open_site(target, card.classes, seed), path.with_suffix(".html")
-    for output in (path, page):
-        protect_inputs(output, site.dataset.origins[1:])
+    protect(page, "labelling page")
     shown = dict(islice(filter(None, (_show(p, card) for p in site.paths[:SAMPLE])), count))
     if not shown:
         raise InputError(f"No image of {site.name} can be read.")

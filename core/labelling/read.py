@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from modekit.core.console import log
 from modekit.core.data.dataset import name_key
 from modekit.core.data.records import read_records
 from modekit.core.data.site import Site
@@ -22,6 +23,7 @@ from modekit.core.spreadsheet import uncell
 ID_COLUMN = "image_id"
 ID_PREFIX = "id-"  # or a spreadsheet would take some ids for numbers
 _COLUMNS = ("path", "label")
+_MOST_GONE = 0.2
 _SEEDS_TRIED, _LEAST_ORDERED = 5, 8
 
 
@@ -49,7 +51,7 @@ def read_labels(file: StrPath, site: Site, classes: Sequence[str]) -> SiteLabels
             f"It has: {listing(records.columns) or 'none'}."
         )
     numbers = {name_key(name): label for label, name in enumerate(classes)} | {"": UNLABELLED}
-    finder, found = _Finder(site), dict[int, int]()
+    finder, found, gone = _Finder(site), dict[int, int](), list[str]()
     for line, cells in records.rows:
         path, name = (uncell(cells[header.index(column)]) for column in _COLUMNS)
         if not (path or name):
@@ -60,10 +62,16 @@ def read_labels(file: StrPath, site: Site, classes: Sequence[str]) -> SiteLabels
             own = cells[header.index(ID_COLUMN)] if ID_COLUMN in header else ""
             row = finder.by_id(path, own) if own else finder.by_path(path)
             label = numbers[name_key(name)]
-            if found.setdefault(row, label) != label:
+            if row is None:
+                gone.append(f"{records.where(line)}: '{path}' is no image of {site.name}")
+            elif found.setdefault(row, label) != label:
                 raise InputError(f"{path} is listed twice, with different labels.")
         except InputError as error:
             raise InputError(f"{records.where(line)}: {error}") from None
+    if len(gone) > _MOST_GONE * (len(gone) + len(found)):
+        raise InputError(f"{gone[0]}, nor are {len(gone) - 1} more. Is this another site's file?")
+    for each in gone:
+        log.warning("%s, so its label is left out", each)
     if finder.doubtful and not _was_drawn(list(found), site):
         raise InputError(
             f"{file} has no column {ID_COLUMN}, and {finder.doubtful} is not there, so it may be "
@@ -85,21 +93,22 @@ class _Finder:
         self._site, self._path, self.doubtful = site, site.dataset.path, ""
         self._places = {_plain(entry.file): row for row, entry in enumerate(site.dataset.entries)}
 
-    def by_id(self, path: str, text: str) -> int:
+    def by_id(self, path: str, text: str) -> int | None:
         if not re.fullmatch(ID_PREFIX + "[0-9a-f]{16}", text := text.lower()):
             raise InputError(f"'{text}' is no {ID_COLUMN}. A class goes into the column label.")
         wanted, row = int(text.removeprefix(ID_PREFIX), 16), self._by_ending(path)
         if row is None or file_id(self._path(row)) != wanted:
             row = self._ids.get(wanted)
-        return self._required(row, path)
+        return row
 
-    def by_path(self, path: str) -> int:
-        row = self._required(self._by_ending(path), path)
+    def by_path(self, path: str) -> int | None:
+        if (row := self._by_ending(path)) is None:
+            return None
         if not _plain(f"/{Path(self._path(row)).absolute()}").endswith(f"/{_plain(path)}"):
             if not (namesake := file_id(path)):
                 self.doubtful = path
             elif namesake != file_id(self._path(row)):
-                return self._required(None, path)
+                return None
         return row
 
     @cached_property
@@ -108,20 +117,15 @@ class _Finder:
 
     @cached_property
     def _whole_paths(self) -> dict[str, int]:
-        return {_plain(str(Path(self._path(row)).absolute())): row for row in self._site.order}
+        return {
+            _plain(str(Path(self._path(row)).absolute())): row for row in self._site.order.tolist()
+        }
 
     def _by_ending(self, path: str) -> int | None:
         parts = _plain(path).split("/")
         endings = ("/".join(parts[first:]) for first in range(len(parts)))
         row = next((self._places[ending] for ending in endings if ending in self._places), None)
         return self._whole_paths.get(_plain(path), row)
-
-    def _required(self, row: int | None, path: str) -> int:
-        if row is None:
-            raise InputError(
-                f"'{path}' is no image of {self._site.name}. Is this another site's file?"
-            )
-        return int(row)
 
 
 def _was_drawn(rows: list[int], site: Site) -> bool:
@@ -138,5 +142,6 @@ def _was_drawn(rows: list[int], site: Site) -> bool:
 
 
 def _plain(path: str) -> str:
-    text = path.encode(errors="backslashreplace").decode()  # as a name that is no UTF-8 is written
+    # The page saves a byte that is no UTF-8 as U+FFFD, and the file has it as an escape.
+    text = re.sub(r"[\ud800-\udfff]|\\udc[0-9a-f]{2}", "\ufffd", path)
     return unicodedata.normalize("NFC", text.replace("\\", "/"))

@@ -77,6 +77,22 @@ def test_labels_follow_a_site_that_has_moved_but_not_to_another(shapes, fill_in)
         read(shapes / "chalk")
 
 
+@pytest.mark.parametrize("keeps_ids", [True, False])
+def test_a_deleted_image_or_an_odd_name_costs_no_other_label(keeps_ids, shapes, fill_in):
+    shutil.copytree(shapes / "fog", "site")
+    for path in Path("site/disc").iterdir():
+        path.rename(path.with_name(f"caf\udce9 {path.name}"))
+    label(model(), "site")
+    fill_in()
+    header, *drawn = rows()
+    Path(next(path for path, _, name in drawn if name != "disc")).unlink()
+    if not keeps_ids:  # and as the page saves such a name
+        lines = (f"{path},{name}\n" for path, _, name in [header, *drawn])
+        Path("labels.csv").write_text("".join(lines).replace("\\udce9", "\ufffd"), "utf-8")
+    found = read("site")
+    assert len(found) == 49 and all(file.startswith(CLASSES[n]) for file, n in found.items())
+
+
 def test_labels_follow_images_that_were_renamed(shapes, fill_in):
     label(model(), shutil.copytree(shapes / "fog", "site"))
     fill_in()

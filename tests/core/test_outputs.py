@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from modekit.core import InputError, check
+from modekit.core import check
 from modekit.core.files import remove_partials, replacing, scratch_folder
-from modekit.core.outputs import protect_inputs
+from modekit.core.outputs import protect
 from modekit.core.stopping import handling_signals
 
 
@@ -20,6 +20,9 @@ def inputs(put, repository, tmp_path):
     Path("link.csv").symlink_to("t.csv")
     shutil.copy("t.csv", "data/notes.txt")
     Path("linked").mkdir()
+    put(*(f"{number}.png" for number in range(50)), root=tmp_path / "site")
+    for name in ("notes.html", "other.onnx"):
+        Path(name).write_text("<!doctype html> Someone's work")
     Path("linked/site").symlink_to("../data")
     return lambda: {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
@@ -45,12 +48,18 @@ def inputs(put, repository, tmp_path):
         "predict model.onnx data/*/1.png --format csv --out data/disc/1.png",
         "predict model.onnx - --format csv --out data/disc/1.png",
         "predict model.onnx linked --format csv --out linked/site/notes.txt",
+        "predict model.onnx data --out t.csv",
+        "diagnose run --target data --report model.onnx",
+        "diagnose run --target data --report notes.html",
+        "label run --target site --out notes.csv",
+        "export run --out other.onnx",
+        "explore run --out data/loose.png",
     ],
 )
-def test_no_output_replaces_an_input(command, cli, inputs):
+def test_no_output_replaces_a_file_of_another_kind(command, cli, inputs):
     before = inputs()
     outcome = cli(*command.split())
-    assert outcome.status == 2 and command.split()[-1] in outcome.err
+    assert outcome.status == 2 and command.split()[-1].removesuffix(".csv") in outcome.err
     assert inputs() == before
 
 
@@ -58,11 +67,15 @@ def test_an_earlier_output_may_be_replaced(cli, inputs):
     for _ in range(2):
         assert cli("evaluate", "model.onnx", "data", "--mistakes", "data/m.csv").status == 0
         assert cli("predict", "model.onnx", "data", "--out", "data/p.jsonl").status == 0
+        assert cli("diagnose", "model.onnx", "--target", "site", "--report", "r.html").status == 0
+        assert cli("label", "model.onnx", "--target", "site").status == 0
+        for kind in ("png", "jpg", "svg", "pdf"):
+            assert cli("check", "data", "--sheet", f"sheet.{kind}").status == 0
+    protect("model.onnx", "model")
+    assert cli("predict", "model.onnx", "data", "--out", "data/m.csv").status == 2
 
 
 def test_no_picture_joins_the_images_and_none_is_taken_for_one(cli, inputs):
-    with pytest.raises(InputError, match="among the images"):
-        protect_inputs("data/disc/new.png", ["data"])
     for sheet in ("data/reports/may/1.png", "data/reports/may/2.png"):
         assert cli("check", "data", "--sheet", sheet).status == 0
     assert cli("check", "data", "--json").json["classes"] == ["cross", "disc"]

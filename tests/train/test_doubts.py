@@ -33,7 +33,8 @@ def test_train_reports_all_that_check_does(cli, put):
     kinds = {"stray-folder", "unused-table", "missing-class", "mirrored-classes", "blank"}
     assert {problem["kind"] for problem in problems} == {*kinds, "unreadable"}
     said = "".join(said.split())
-    assert all("".join(problem["message"].split()) in said for problem in problems)
+    unsettled = (problem for problem in problems if problem["kind"] != "mirrored-classes")
+    assert all("".join(problem["message"].split()) in said for problem in unsettled)
     assert "Classes:ant,bee,left,right" in said
     assert "mirror" not in cli("train", root, *TINY, "--set", "augment.flip=false").err
 

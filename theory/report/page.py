@@ -4,6 +4,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from modekit.core.files import StrPath, write_text
+from modekit.core.outputs import protect
 from modekit.core.pages import render, thumbnail
 from modekit.theory.report import figures
 from modekit.theory.results import Diagnosis
@@ -19,6 +20,7 @@ def write_report(diagnosis: Diagnosis, path: StrPath) -> None:
     Raises:
         InputError: One of the target's most unusual images, which the page shows, is gone.
     """
+    protect(path, "report")
     filters = {"percent": "{:.0%}".format, "number": number, "thumbnail": _thumbnail}
     adaptation = adaptation_rows(diagnosis) if diagnosis.parent else []
     values = {"d": diagnosis, "figures": figures, "adaptation": adaptation}

@@ -10,6 +10,7 @@ from modekit.train.auto.recipes import Recipe
 from modekit.train.auto.search import Search
 from modekit.train.config.settings import Flat, Settings
 from modekit.train.data.sources import Sources
+from modekit.train.fit.fitting import fitted_to
 from modekit.train.fit.head import Head
 from modekit.train.fit.learner import Cost
 from modekit.train.models.joined import member_names
@@ -80,7 +81,7 @@ def full_sample(sources: Sources) -> int:
 def _open(search: Search, settings: Settings) -> _Opened | None:
     sources = search.dataset.sources(settings, stores=False)
     try:
-        (head := Head(settings)).prepare(sources, fresh=True)
+        (head := Head(fitted_to(settings, sources))).prepare(sources, fresh=True)
     except DownloadError as error:
         log.warning("Leaving out %s. %s", settings.backbone, error)
         return None

@@ -61,6 +61,7 @@ Count = Annotated[int, Field(ge=1)]
 Side = Annotated[int, Field(ge=8, le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
 Names = Annotated[tuple[str, ...], BeforeValidator(parse_names), Field(min_length=1)]
+Auto = Literal["auto"]
 Balance = Literal["none", "domains", "classes", "both"]
 Selection = Literal["accuracy", "balanced-accuracy", "mean-domain", "worst-domain", "last"]
 
@@ -85,16 +86,17 @@ class DataSettings(Options):
     pixel_range: Annotated[PixelRange, BeforeValidator(_parse_range)] | None = None
     validation: float = Field(default=0.1, gt=0, lt=1)
     max_broken: Fraction = 0.05
-    balance: Balance = "none"
+    balance: Balance | Auto = "none"
     cache: Annotated[str, BeforeValidator(str)] = "auto"
 
 
 class AugmentSettings(Options):
     crop: Annotated[float, Field(gt=0, le=1), _off(1)] = 0.8
-    flip: bool = True
+    flip: Auto | bool = True
     jitter: Annotated[Fraction, _off(0)] = 0.4
     hue: Annotated[float, Field(ge=0, le=0.5), _off(0)] = 0
     grey: Annotated[Fraction, _off(0)] = 0
+    keep_colour: Auto | bool = False
 
 
 class ModelSettings(Options):
@@ -151,7 +153,7 @@ class Settings(Options):
     batch_size: int = Field(default=32, ge=2)
     batch_per_domain: int | None = Field(default=None, ge=2)
     seed: int = Field(default=0, ge=0, lt=2**63)
-    select_by: Selection = "accuracy"
+    select_by: Selection | Auto = "accuracy"
     evaluate_every: Count | None = None
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     precision: Literal["auto", "fp32", "bf16"] = "auto"

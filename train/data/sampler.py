@@ -5,16 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from modekit.core.scores import Floats, Integers
-from modekit.train.config.settings import Balance
 
 
-def balancing_weights(labels: Integers, domains: Integers, balance: Balance) -> Floats:
+def balancing_weights(labels: Integers, domains: Integers, balance: str) -> Floats:
     """Each image's share of the draws."""
     strata, sizes = _strata(labels, domains, balance)
     return 1 / sizes[strata] / len(sizes)
 
 
-def _strata(labels: Integers, domains: Integers, balance: Balance) -> tuple[Integers, Integers]:
+def _strata(labels: Integers, domains: Integers, balance: str) -> tuple[Integers, Integers]:
     """Each image's stratum, and each stratum's size."""
     keys = {
         "none": np.zeros_like(labels),
@@ -34,7 +33,7 @@ class Sampler:
     """
 
     def __init__(
-        self, labels: Integers, domains: Integers, balance: Balance, batch_size: int, seed: int
+        self, labels: Integers, domains: Integers, balance: str, batch_size: int, seed: int
     ) -> None:
         strata, sizes = _strata(labels, domains, balance)
         self._members = np.split(np.argsort(strata, kind="stable"), np.cumsum(sizes)[:-1])

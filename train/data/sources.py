@@ -91,7 +91,7 @@ def load_sources(
     dataset, keys = indexed.where(keys["id"] != 0), keys[keys["id"] != 0]
     problems = [
         *broken,
-        *index_problems(whole.where(readable), settings.augment.flip and keep == "stored"),
+        *index_problems(whole.where(readable), settings.augment.flip is True and keep == "stored"),
         *blank_problems(blank, frame),
         *copy_problems(dataset, keys["digest"]),
         *_test_problems(whole, keys["digest"], read),

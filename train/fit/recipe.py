@@ -51,6 +51,9 @@ def inherited_settings(parent: Settings, given: Flat) -> Flat:
     """What `--init` takes over. The options come too, if the method is the parent's."""
     general = {key: value for key, value in parent.flat().items() if is_general(key)}
     inherited = {key: value for key, value in general.items() if key.startswith(_INHERITED)}
+    for key, usual in (("augment.flip", True), ("augment.keep_colour", False)):
+        if inherited[key] == usual:  # the new sources may have other classes
+            del inherited[key]
     if "optimizer.lr" not in given:
         inherited |= _gentler_optimizer(parent, given.get("optimizer.name"))
     if (method := canonical_name(str(given["method"]))) == parent.method:

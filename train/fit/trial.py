@@ -19,6 +19,7 @@ from modekit.train.config.settings import Flat, Settings
 from modekit.train.data.dataset import Dataset
 from modekit.train.data.sources import Sources
 from modekit.train.data.split import warn_if_chance
+from modekit.train.fit.fitting import fitted_to
 from modekit.train.fit.head import Head
 from modekit.train.fit.learner import Fitted, Learner
 from modekit.train.fit.network import Network
@@ -94,6 +95,8 @@ class Trial:
             if self.scored != "kept":
                 raise InputError(f"{seen}, and a sweep's table is of unseen domains.")
             log.warning("%s. That is no unseen domain, so the run gets no target accuracy", seen)
+        if not earlier:
+            learner.settings = fitted_to(learner.settings, sources)
         learner.prepare(sources, fresh=not (earlier and (earlier / Run.STATE).exists()))
 
         with folder.claimed(earlier or self.out, settings.method, bool(earlier)) as run:

@@ -152,8 +152,9 @@ def resolve(given: Flat, recipe: Flat | None = None) -> Settings:
     if settings.teacher and not method.takes_teacher:
         takers = listing(name for name, each in METHODS.items() if each.takes_teacher)
         raise InputError(f"The method {settings.method} takes no --teacher. These do: {takers}.")
-    side = small_side(settings.backbone)
-    usual = {"size": side} if side else for_method(recipe or {}, settings.method)
+    usual = for_method(recipe or {}, settings.method)
+    if side := small_side(settings.backbone):
+        usual = {key: value for key, value in usual.items() if value == "auto"} | {"size": side}
     expected = expected_input(settings.backbone, frozen=method is Probe)
     return validate(merge(usual, expected, method.defaults_with(settings), given), method.Options)
 

@@ -69,10 +69,6 @@ class RunImages:
         if self.present and (gone := len(self.paths) - len(self.rows)):
             log.warning("%d of the run's %d images are gone", gone, len(self.paths))
 
-    def inputs(self) -> list[StrPath]:
-        """All that no output may replace."""
-        return [self.data, *self.paths]
-
     @property
     def present(self) -> bool:
         return bool(len(self.validation) and len(self.training))

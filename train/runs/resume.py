@@ -49,7 +49,11 @@ def resumed_settings(run: Run, given: Flat) -> Settings:
     given = {"method": stored.method} | {key: v for key, v in given.items() if v is not None}
     given = with_preset(given, stored.method, [stored.backbone])
     require_same(run.path, {"method": stored.method}, given)
-    settings = resolve(merge(old, given))
+    # What the sources have settled stays so, and so does all that it has changed.
+    settled = {key for key, value in given.items() if value == "auto" and key != "device"}
+    if stored.augment.keep_colour:
+        settled |= {"augment.jitter", "augment.hue", "augment.grey", "keep"}
+    settings = resolve(merge(old, {key: v for key, v in given.items() if key not in settled}))
     require_same(run.path, old, settings.flat())
     before = run.manifest().code
     if changed := [

@@ -124,7 +124,7 @@ def sweep(
         manifest, own_tasks = plan_tasks(dataset, protocol, variants, folder, defaults)
         folder.extended(manifest)
         _check_without_digests(folder, dataset.index)
-        flips = any(variant.settings.augment.flip for variant in variants)
+        flips = any(variant.settings.augment.flip is True for variant in variants)
         report_problems(index_problems(dataset.index, flips))
         log.info("Classes: %s", listing(dataset.index.classes, 100))
         plans.append((folder, manifest, dataset.index, variants))

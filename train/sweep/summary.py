@@ -4,10 +4,11 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import sqrt
 from os import PathLike
 from pathlib import Path
-from statistics import fmean, median, pstdev
+from statistics import fmean, median, pstdev, stdev
 from typing import Any, Literal, get_args
 
 from modekit.core.console import log
@@ -18,11 +19,14 @@ from modekit.train.sweep.records import Job, Record, SweepManifest
 from modekit.train.sweep.selection import Rule, select
 
 Metric = Literal["accuracy", "balanced-accuracy"]
+Errors = Literal["standard", "domainbed"]
+
+_DEVIATIONS = {"standard": stdev, "domainbed": pstdev}
 
 
 @dataclass(frozen=True)
 class Figure:
-    """Over the seeds. `error` is DomainBed's: their population deviation over the root of n."""
+    """The mean over the seeds, and its standard error."""
 
     mean: float | None
     error: float | None
@@ -84,6 +88,7 @@ def table(
     select: Rule = "validation",
     baseline: str | None = None,
     metric: Metric = "accuracy",
+    errors: Errors = "standard",
 ) -> Table:
     """Merge sweeps on the same data into a table of means and standard errors.
 
@@ -92,6 +97,7 @@ def table(
         select: What chooses each run's settings and checkpoint.
         baseline: The row that the others are set against. By default `erm`.
         metric: What is reported. It plays no part in the selection.
+        errors: `domainbed` takes the population's deviation, as published tables do. It is smaller.
 
     Returns:
         A row for each variant. A figure says whether all its runs are there.
@@ -99,10 +105,14 @@ def table(
     Raises:
         InputError: A folder is no sweep, or the sweeps differ in their data or settings.
     """
-    if select not in get_args(Rule):
-        raise unknown("selection", select, get_args(Rule))
-    if metric not in get_args(Metric):
-        raise unknown("metric", metric, get_args(Metric))
+    for name, given, kind in (
+        ("selection", select, Rule),
+        ("metric", metric, Metric),
+        ("errors", errors, Errors),
+    ):
+        if given not in get_args(kind):
+            raise unknown(name, given, get_args(kind))
+    over_seeds = partial(_over_seeds, kind=errors)
     manifest, records, sets = _merge([folders] if isinstance(folders, str | PathLike) else folders)
     if baseline is not None and baseline not in manifest.variants:
         raise unknown("baseline", baseline, manifest.variants)
@@ -141,23 +151,25 @@ def table(
     rows = []
     for name in manifest.variants:
         own = cells[name]
-        by_target = {t: _figure([c for (at, _), c in own.items() if at == t]) for t in targets}
+        by_target = {
+            t: _figure([c for (at, _), c in own.items() if at == t], errors) for t in targets
+        }
         complete = all(figure.complete for figure in by_target.values())
         difference = None
         if baseline and name != baseline:
             gaps = [v - means[baseline][s] for s, v in means[name].items() if s in means[baseline]]
             both = complete and all(cell.complete for cell in cells[baseline].values())
-            difference = _over_seeds(gaps, both and len(gaps) == len(means[name]))
+            difference = over_seeds(gaps, both and len(gaps) == len(means[name]))
         row = Row(
             method=name,
             targets=by_target,
-            mean=_over_seeds(list(means[name].values()), complete),
+            mean=over_seeds(list(means[name].values()), complete),
             difference=difference,
             cost=_cost(timed[name], timed[baseline]) if baseline else None,
             minutes=median(record.seconds for record in timed[name]) / 60 if timed[name] else None,
             chosen=[cell.chosen for _, cell in sorted(own.items()) if cell.chosen],
             sets={
-                key: _over_seeds(
+                key: over_seeds(
                     list(seeds.values()), all(by_target[t].complete for t in groups[key])
                 )
                 for key, seeds in by_set[name].items()
@@ -232,13 +244,13 @@ def _mean_of(sets: Sequence[Mapping[int, float]]) -> dict[int, float]:
     return {seed: fmean(each[seed] for each in sets) for seed in seeds}
 
 
-def _figure(cells: Sequence[_Cell]) -> Figure:
+def _figure(cells: Sequence[_Cell], kind: Errors) -> Figure:
     values = [cell.chosen.accuracy for cell in cells if cell.chosen]
-    return _over_seeds(values, all(cell.complete for cell in cells))
+    return _over_seeds(values, all(cell.complete for cell in cells), kind)
 
 
-def _over_seeds(values: Sequence[float], complete: bool) -> Figure:
-    error = pstdev(values) / sqrt(len(values)) if len(values) > 1 else None
+def _over_seeds(values: Sequence[float], complete: bool, kind: Errors) -> Figure:
+    error = _DEVIATIONS[kind](values) / sqrt(len(values)) if len(values) > 1 else None
     return Figure(fmean(values) if values else None, error, len(values), complete and bool(values))
 
 

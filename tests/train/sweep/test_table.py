@@ -103,11 +103,12 @@ def two_methods():
 def test_means_errors_and_paired_differences(two_methods):
     first, second = ([r for r in two_methods if r.job.seed == seed] for seed in (0, 1))
     erm, new = table([store("one", first), store("two", second), "one"]).rows
-    root = 2**0.5
-    assert (erm.targets["a"].mean, erm.targets["a"].error) == pytest.approx((0.6, 0.1 / root))
-    assert (erm.mean.mean, erm.mean.error, erm.mean.seeds) == pytest.approx((0.7, 0.1 / root, 2))
+    assert (erm.targets["a"].mean, erm.targets["a"].error) == pytest.approx((0.6, 0.1))
+    assert (erm.mean.mean, erm.mean.error, erm.mean.seeds) == pytest.approx((0.7, 0.1, 2))
     # The seeds' means are 0.7 - 0.6 and 0.85 - 0.8: pairing removes most of their spread.
-    assert (new.difference.mean, new.difference.error) == pytest.approx((0.075, 0.025 / root))
+    assert (new.difference.mean, new.difference.error) == pytest.approx((0.075, 0.025))
+    published = table(["one", "two"], errors="domainbed").rows[0]
+    assert published.mean.error == pytest.approx(0.1 / 2**0.5)
     assert (new.cost, new.minutes, erm.difference) == (3, 3, None)
     assert table("one", baseline="new").rows[0].difference.mean == pytest.approx(-0.1)
 
@@ -132,7 +133,7 @@ def test_processors_with_the_same_instructions_are_told_apart(monkeypatch):
 def test_missing_runs_are_marked_and_never_flatter_the_mean(two_methods, cli):
     store("sweep", two_methods[:6] + two_methods[7:], missing=two_methods[6:7])
     line = cli("table", "sweep").out.splitlines()[-1].split()
-    assert line == ["new", "60.0*", "90.0", "±", "7.1", "70.0*", "+10.0*", "3", "3"]
+    assert line == ["new", "60.0*", "90.0", "±", "10.0", "70.0*", "+10.0*", "3", "3"]
 
 
 def test_folders_that_do_not_belong_together(two_methods):

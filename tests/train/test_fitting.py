@@ -1,0 +1,74 @@
+"""The defaults that follow from the sources."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from modekit.core import ModekitError
+from modekit.train import load_run, train
+
+
+def settings_of(result):
+    return load_run(result.run).settings
+
+
+def test_ordinary_classes_change_nothing(quick, shapes):
+    found = settings_of(quick(shapes))
+    assert (found.data.balance, found.select_by) == ("none", "accuracy")
+    assert (found.augment.flip, found.augment.jitter, found.options["keep"]) == (True, 0.4, [])
+
+
+def test_left_and_right_are_not_flipped(quick, put):
+    data = put(*(f"turn {side}/{n}.png" for side in ("left", "right") for n in range(4)))
+    parent = quick().run
+    assert not settings_of(quick(data)).augment.flip
+    assert not settings_of(quick(data, init=parent)).augment.flip
+    assert settings_of(quick(data, settings={"augment.flip": True})).augment.flip
+
+
+def test_a_rare_class_is_learned(shapes, cli):
+    for domain in shapes.iterdir():
+        shutil.copytree(domain / "disc", f"data/disc/{domain.name}")
+    Path("data/cross").mkdir()
+    for path in sorted(shapes.glob("paint/cross/*"))[:8]:
+        shutil.copy(path, "data/cross")
+    small = "--method erm --backbone convnet --size 16 --steps 80 --layout classes --out run"
+    assert "disc has 160 images, and cross 8" in cli("train", "data", *small.split()).err
+    found = load_run("run").settings
+    assert (found.data.balance, found.select_by) == ("classes", "balanced-accuracy")
+    predictions = load_run("run").predict(shapes / "paint/cross")
+    assert sum(each.label == "cross" for each in predictions) > 20
+
+
+@pytest.fixture
+def fruit():
+    random = np.random.default_rng(0)
+    for name, colour in (("ripe", (200, 50, 40)), ("unripe", (60, 170, 50))):
+        Path("fruit", name).mkdir(parents=True)
+        for number in range(40):
+            pixels, (top, left) = random.integers(100, 120, (32, 32, 3)), random.integers(2, 14, 2)
+            pixels[top : top + 16, left : left + 16] = colour + random.integers(-30, 30, 3)
+            Image.fromarray(pixels.astype(np.uint8)).save(f"fruit/{name}/{number}.png")
+    return "fruit"
+
+
+def test_classes_that_differ_in_colour_alone_keep_it(quick, fruit, interrupt_at):
+    interrupt_at(1)
+    with pytest.raises(ModekitError):
+        quick(fruit, out="run")
+    model = load_run(
+        train(
+            fruit, out="run", resume=True, preset="cpu", size=16, lr=1e-3, settings={"share": 1}
+        ).run
+    )
+    assert (model.settings.options["keep"], model.settings.augment.jitter) == (["colour"], 0)
+    assert "tones" not in model.explorer().names
+    shortcut = settings_of(quick(fruit, settings={"augment.keep_colour": False}))
+    assert (shortcut.options["keep"], shortcut.augment.jitter) == ([], 0.4)
+
+
+def test_keeping_the_colour_stops_the_jitter_too(quick):
+    assert settings_of(quick(settings={"keep": "colour"})).augment.jitter == 0
