@@ -110,10 +110,11 @@ def require_gpu() -> None:
     """Without one the tests would all be skipped, and count as finished."""
     import torch
 
+    from modekit.infer.runtime import gpu_obstacle
     from modekit.train.hardware.devices import cuda_obstacle
 
-    if obstacle := cuda_obstacle(torch.device("cuda")):
-        sys.exit(f"No stage can run. {obstacle}")
+    if obstacle := cuda_obstacle(torch.device("cuda")) or gpu_obstacle("cuda"):
+        sys.exit(f"No stage can run: {obstacle}")
 
 
 if __name__ == "__main__":

@@ -2,12 +2,12 @@
 
 python benchmarks/serving.py MODEL.onnx FOLDER [--device cuda]    its rate and latencies
 python benchmarks/serving.py MODEL.onnx FOLDER --soak 20000       its answers and memory
+python benchmarks/serving.py MODEL.onnx FOLDER --worst [KIND...]  its memory at the limits
 """
 
 import argparse
 import io
 import json
-import os
 import random
 import re
 import subprocess
@@ -17,13 +17,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from statistics import median
 
+import costly_requests
 import numpy as np
+import psutil
 from common import hardware, interleaved, modekit
 from PIL import Image
 
@@ -31,7 +33,7 @@ from modekit.cli.show import table
 from modekit.core.data.listing import list_images
 from modekit.infer import Predictor, predict
 
-CLIENTS, STALLED = 8, 50
+CLIENTS, STALLED, COSTLY_CLIENTS, LONE_REQUESTS = 8, 50, 16, 100
 TOLERANCE = {"cpu": 1e-5, "cuda": 5e-3}
 PREDICT = "modekit predict, without its start-up"
 
@@ -40,11 +42,20 @@ class Server:
     """Each thread keeps a connection of its own."""
 
     def __init__(self, pid: int, port: int, stack: ExitStack) -> None:
-        self._pid, self._port, self._stack, self._own = pid, port, stack, threading.local()
+        self._process, self._port = psutil.Process(pid), port
+        self._stack, self._own = stack, threading.local()
 
     def cpu_seconds(self) -> float:
-        user, system = Path(f"/proc/{self._pid}/stat").read_text().split()[13:15]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return sum(self._process.cpu_times()[:2])
+
+    def megabytes(self) -> float:
+        """Resident, with its child processes. Libraries that they share count twice."""
+        total = 0
+        for process in [self._process, *self._process.children()]:
+            with suppress(psutil.NoSuchProcess):
+                forked = process != self._process and process.cmdline() == self._process.cmdline()
+                total += 0 if forked else process.memory_info().rss  # until exec, it is the same
+        return total / 1e6
 
     def connect(self) -> HTTPConnection:
         return HTTPConnection("127.0.0.1", self._port, timeout=120)
@@ -85,19 +96,17 @@ def started(command: Sequence[object]) -> Iterator[Server]:
 def measure_rates(ours: Server, paths: list[str], given: argparse.Namespace) -> None:
     files, latencies = [Path(path).read_bytes() for path in paths], dict[str, list[float]]()
 
-    def load(name: str, server: Server, stalled: bool = False, clients: int = CLIENTS) -> None:
-        def timed(file: bytes) -> float:
-            start = time.perf_counter()
-            assert server.ask("/predict", file)[0] == 200
-            return time.perf_counter() - start
+    def ask(name: str, server: Server, file: bytes) -> None:
+        start = time.perf_counter()
+        assert server.ask("/predict", file)[0] == 200
+        latencies.setdefault(name, []).append(time.perf_counter() - start)
 
+    def load(name: str, server: Server, stalled: bool = False) -> None:
         with (
-            ThreadPoolExecutor(clients) as pool,
+            ThreadPoolExecutor(CLIENTS) as pool,
             server.stalled_clients() if stalled else ExitStack(),
         ):
-            latencies.setdefault(name, []).extend(
-                pool.map(timed, files[: None if clients > 1 else 30])
-            )
+            list(pool.map(partial(ask, name, server), files))
 
     def from_disk(some: list[str]) -> Callable[[], object]:
         return lambda: predict(given.model, some, out=io.StringIO(), device=given.device)
@@ -105,8 +114,10 @@ def measure_rates(ours: Server, paths: list[str], given: argparse.Namespace) -> 
     plain_endpoint = [sys.executable, Path(__file__).with_name("plain_endpoint.py")]
     with started([*plain_endpoint, given.model, given.device]) as plain:
         servers = {"modekit serve": ours, "a plain endpoint": plain}
-        for name, server in servers.items():
-            load(f"{name}, one client", server, clients=1)
+        for start in range(0, LONE_REQUESTS, 10):
+            for name, server in servers.items():
+                for file in files[start : start + 10]:
+                    ask(f"{name}, one client", server, file)
         jobs = {name: partial(load, name, server) for name, server in servers.items()}
         beside = f"modekit serve, beside {STALLED} stalled clients"
         jobs |= {beside: partial(load, beside, ours, stalled=True)}
@@ -158,6 +169,52 @@ def measure_rates(ours: Server, paths: list[str], given: argparse.Namespace) -> 
     )
     mean = ours.metric("modekit_batch_size_sum") / ours.metric("modekit_batch_size_count")
     print(f"A batch had {mean:.1f} images on average")
+    own, other = (median(latencies[f"{name}, one client"]) for name in servers)
+    print(f"A lone client waits {own / other:.2f} times as long as at the plain endpoint")
+    share = median(seconds[PREDICT] / seconds["modekit serve"])
+    print(f"{CLIENTS} clients get {share:.0%} of predict's rate")
+
+
+def at_the_limits(server: Server, requests: list[costly_requests.Request]) -> str:
+    """Each client repeats its request for as long as it is told that the server is full."""
+
+    def insist(number: int) -> int:
+        while (status := server.ask(*requests[number % len(requests)])[0]) == 503:
+            time.sleep(1)
+        return status
+
+    def watch(measure: Callable[[], float]) -> float:
+        most = 0.0
+        while not all(job.done() for job in jobs):
+            most = max(most, measure())
+            time.sleep(0.02)
+        return most
+
+    def health() -> float:
+        start = time.perf_counter()
+        assert server.ask("/health")[0] == 200
+        return time.perf_counter() - start
+
+    with ThreadPoolExecutor(COSTLY_CLIENTS + 2) as pool:
+        jobs = [pool.submit(insist, number) for number in range(COSTLY_CLIENTS)]
+        megabytes, seconds = pool.map(watch, [server.megabytes, health])
+    statuses = sorted(Counter(job.result() for job in jobs).items())
+    answers = ", ".join(f"{count} with {status}" for status, count in statuses)
+    return f"{answers}. At most {megabytes:.0f} MB, and {seconds:.3f} s for /health"
+
+
+def measure_worst(server: Server, given: argparse.Namespace) -> None:
+    """One server takes all the kinds together, or with --apart, first each in turn."""
+    kinds = costly_requests.kinds(Predictor(given.model, device="cpu").card.size)
+    if unknown := set(given.worst) - kinds.keys():
+        sys.exit(f"{', '.join(unknown)}: the kinds are {', '.join(kinds)}")
+    requests = {name: kinds[name]() for name in given.worst or kinds}
+    assert server.ask("/health")[0] == 200
+    print(f"At rest it has {server.megabytes():.0f} MB")
+    groups = {name: [request] for name, request in requests.items() if given.apart}
+    groups["together"] = list(requests.values())
+    for name, group in groups.items():
+        print(f"{COSTLY_CLIENTS} clients, {name}: {at_the_limits(server, group)}", flush=True)
 
 
 def bad_requests(server: Server, file: bytes) -> list[tuple[Callable[[], int], int]]:
@@ -232,13 +289,17 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=300)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--soak", type=int, metavar="REQUESTS")
+    parser.add_argument("--worst", nargs="*", metavar="KIND")
+    parser.add_argument("--apart", action="store_true", help="with --worst, each kind alone too")
     given = parser.parse_args()
     paths = list(list_images([given.folder], []))
     paths = random.Random(0).sample(paths, min(given.images, len(paths)))
     print(f"{hardware()}, on {given.device}")
     options = ["--port", 0, "--name", "model", "--device", given.device]
     with started(modekit("serve", given.model, *options)) as server:
-        if not given.soak:
+        if given.worst is not None:
+            measure_worst(server, given)
+        elif not given.soak:
             measure_rates(server, paths, given)
         elif not soak(server, paths, given):
             sys.exit(1)

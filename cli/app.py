@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 from typing import Annotated
 
@@ -72,6 +73,7 @@ def main(arguments: list[str] | None = None) -> None:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # torch reads it on import
     log = logging.getLogger("modekit")
     log.handlers, log.propagate = [_Notes()], False
     log.setLevel(logging.INFO)

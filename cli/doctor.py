@@ -1,5 +1,9 @@
 """`modekit doctor`."""
 
+from importlib.util import find_spec
+
+from typer import Exit
+
 from modekit.cli.show import Json, print_json, table
 
 _TORCH_FIX = (
@@ -10,7 +14,10 @@ _RUNTIME_FIX = "Run: pip uninstall -y onnxruntime onnxruntime-gpu && pip install
 
 
 def doctor(json: Json = False) -> None:
-    """Say what torch and ONNX Runtime can use on this machine."""
+    """Say what torch and ONNX Runtime can use on this machine.
+
+    It exits with 1 if something fails although its hardware and its packages are there.
+    """
     from modekit.core.findings import Finding
 
     findings = []
@@ -20,16 +27,21 @@ def doctor(json: Json = False) -> None:
 
         findings += torch_findings()
     except Exception as error:
-        findings.append(Finding("training", False, f"{error}. {_TORCH_FIX}"))
+        absent = find_spec("torch") is None  # as in an install for inference
+        findings.append(Finding("training", False, f"{error}. {_TORCH_FIX}", broken=not absent))
     try:
         from modekit.infer.doctor import runtime_findings
 
         findings += runtime_findings()
     except Exception as error:
-        findings.append(Finding("ONNX Runtime", False, f"{error}. {_RUNTIME_FIX}"))
+        findings.append(Finding("ONNX Runtime", False, f"{error}. {_RUNTIME_FIX}", broken=True))
     if json:
-        return print_json({"findings": findings})
-    rows = [
-        [finding.name, "yes" if finding.works else "no", finding.detail] for finding in findings
-    ]
-    table(["what", "works", "detail"], rows, left=3)
+        print_json({"findings": findings})
+    else:
+        rows = [
+            [each.name, "yes" if each.works else "broken" if each.broken else "no", each.detail]
+            for each in findings
+        ]
+        table(["what", "works", "detail"], rows, left=3)
+    if any(each.broken for each in findings):
+        raise Exit(1)

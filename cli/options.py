@@ -57,7 +57,7 @@ _FLAGS = {
     "data.columns": data.Columns,
     "data.encoding": data.Encoding,
     "data.pixel_range": data.PixelRange,
-    "device": _flag(str, "[default: auto]", "auto|cpu|cuda"),
+    "device": _flag(str, "[default: auto]", "auto|cpu|cuda|mps"),
     "init": _flag(Path, "Start from its weights, with its method and settings.", "RUN"),
     "teacher": _flag(Path, "A run or an ONNX file, whose answers MODE also learns.", "MODEL"),
 }

@@ -1,5 +1,7 @@
 """`modekit serve`."""
 
+import signal
+import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -19,25 +21,35 @@ def serve(
     timeout: Annotated[float, Option(help="Seconds in which a body must arrive.")] = 30,
     device: Device = "auto",
     batch_size: Annotated[int | None, Option(help="[default: 8 on a CPU, 64 on a GPU]")] = None,
-    threads: Annotated[int, Option(help="Cores for a batch. More answer one image sooner.")] = 1,
+    threads: Annotated[
+        int | None, Option(help="Cores for a batch. [default: all when idle, and 1 under load]")
+    ] = None,
 ) -> None:
     """Answer HTTP requests with an ONNX file.
 
     Where MODEKIT_TOKEN is set, clients must send it as a bearer token.
     """
     from modekit.infer import server
+    from modekit.infer.server.allocator import return_freed_memory
 
     def ready(url: str) -> None:
         print(f"Serving on {url}\nTry: curl -F file=@photo.jpg {url}/predict", flush=True)
 
-    server.serve(
-        model,
-        host=host,
-        port=port,
-        name=name,
-        limits=server.Limits(max_megabytes, max_megapixels, max_queue, timeout),
-        device=device,
-        batch_size=batch_size,
-        threads=threads,
-        on_ready=ready,
-    )
+    return_freed_memory()
+    stop = threading.Event()
+    before = signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    try:
+        server.serve(
+            model,
+            host=host,
+            port=port,
+            name=name,
+            limits=server.Limits(max_megabytes, max_megapixels, max_queue, timeout),
+            device=device,
+            batch_size=batch_size,
+            threads=threads,
+            on_ready=ready,
+            stop=stop,
+        )
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -136,7 +136,7 @@ def adapt(
     steps: Annotated[int | None, Option(help="[default: 200]")] = None,
     assignments: Assignments = None,
     data: MovedData = None,
-    device: Annotated[str | None, Option(metavar="auto|cpu|cuda", help="[default: auto]")] = None,
+    device: Annotated[str | None, Option(metavar="DEVICE", help="[default: auto]")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with one that stopped.")] = False,
     json: Json = False,
 ) -> None:

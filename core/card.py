@@ -20,6 +20,7 @@ from modekit.core.depth import PixelRange
 from modekit.core.files import parse_json
 from modekit.core.formats import CARD_FORMAT
 from modekit.core.images import Fit, Frame, Interpolation
+from modekit.core.provenance import PretrainedWeights
 
 METADATA_KEY = "modekit"
 DIGITS = 6  # of a probability that is written out, and that a threshold is held against
@@ -147,6 +148,7 @@ class Card(_Record):
     interpolation: Interpolation = "bilinear"
     method: str
     backbone: str
+    pretrained: tuple[PretrainedWeights, ...] = Field(default=(), exclude_if=not_)
     teachers: tuple[TeacherRecord, ...] = Field(default=(), exclude_if=not_)
     adapted: tuple[Adaptation, ...] = Field(default=(), exclude_if=not_)
     precision: str = "fp32"

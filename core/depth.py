@@ -1,12 +1,12 @@
 """Images of more than 8 bits a channel, as microscopes and thermal cameras write them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageMode
 
 from modekit.core.errors import InputError
 
@@ -14,6 +14,7 @@ PixelRange = tuple[float, float]
 Samples = NDArray[Any]
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_BAND_PIXELS = 2**20
 _PNG_BIT_DEPTH = 24  # the place of that byte in the file
 
 
@@ -35,7 +36,12 @@ def parse_range(given: str | Sequence[float]) -> PixelRange:
 def deep_samples(image: Image.Image, file: IO[bytes] | None = None) -> Samples | None:
     """The values, if they have more than 8 bits. Pillow cuts colours to 8: `file` has the rest."""
     if image.mode.startswith(("I", "F")):
-        return np.asarray(image)
+        image.load()  # which turns a TIFF upright, and so may change its size
+        dtype = np.dtype(ImageMode.getmode(image.mode).typestr)
+        values = np.empty((image.height, image.width), dtype)
+        for rows in bands(*values.shape):
+            values[rows] = image.crop((0, rows.start, image.width, rows.stop))
+        return values
     if file and image.format == "TIFF":
         bits = np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 1))
         return read_tiff(file)[0] if bits > 8 else None
@@ -89,6 +95,15 @@ def eight_bit(values: Samples, pixel_range: PixelRange | None) -> NDArray[np.uin
             f"its values run from {np.nanmin(values):g} to {np.nanmax(values):g}, so white is "
             "unknown: check and train with --pixel-range LOW,HIGH"
         )
-    scaled = np.subtract(values, low, dtype=np.float32).clip(0, high - low)
-    scaled *= np.float32(255 / (high - low))
-    return np.nan_to_num(scaled, copy=False).round(out=scaled).astype(np.uint8)
+    levels = np.empty(values.shape, np.uint8)
+    for rows in bands(*values.shape[:2]):
+        scaled = np.subtract(values[rows], low, dtype=np.float32).clip(0, high - low)
+        scaled *= np.float32(255 / (high - low))
+        levels[rows] = np.nan_to_num(scaled, copy=False).round(out=scaled)
+    return levels
+
+
+def bands(height: int, width: int) -> Iterator[slice]:
+    """An image's rows in groups, so that converting it takes no further copy of the whole."""
+    step = max(1, _BAND_PIXELS // max(1, width))
+    return (slice(top, min(top + step, height)) for top in range(0, height, step))

@@ -26,10 +26,12 @@ Fit = Literal["squash", "pad", "crop"]
 Interpolation = Literal["bilinear", "bicubic"]
 Pixels = NDArray[np.uint8]
 ImageSource = StrPath | bytes | Image.Image | Pixels
+_Box = tuple[float, float, float, float]
 
 MAX_PIXELS = 250_000_000
 PADDING = (128, 128, 128)
 _SIZES_READ = 64
+_PIXELS_COPIED = 40_000_000  # a larger image is laid over white in bands, to save memory
 _HEIF_SUFFIXES, _HEIF_BRANDS = (".heic", ".heif"), (b"ftyphei", b"ftypmif")
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
@@ -53,6 +55,9 @@ class ImageError(InputError):
     def __init__(self, path: str, cause: str) -> None:
         super().__init__(f"{path}: {cause}")
         self.path, self.cause = path, cause
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), (self.path, self.cause)
 
 
 class ImageTooLarge(ImageError):
@@ -119,7 +124,7 @@ def _name_of(source: StrPath | bytes | Image.Image) -> str:
 def stored_size(path: str) -> tuple[int, int] | None:
     """The height and width in a file's header, if Pillow can read it."""
     with suppress(*_DAMAGE, Image.DecompressionBombError), open_bytes(path) as file:
-        return Image.open(file, formats=_formats()).size[::-1]
+        return open_header(file).size[::-1]
     return None
 
 
@@ -133,7 +138,7 @@ def stored_range(path: str) -> depth.PixelRange | None:
     """The least and the greatest value in a file of more than 8 bits a channel, if they differ."""
     with suppress(*_DAMAGE, ImportError, depth.UnsupportedImage), open_bytes(path) as file:
         try:
-            values = depth.deep_samples(Image.open(file, formats=_formats()), file)
+            values = depth.deep_samples(open_header(file), file)
         except UnidentifiedImageError:
             values = depth.read_tiff(file)[0]
         if values is not None:
@@ -147,7 +152,7 @@ def stored_range(path: str) -> depth.PixelRange | None:
 def _decode(file: IO[bytes], frame: Frame, max_pixels: int) -> Pixels:
     try:
         return _decode_with_pillow(file, frame, max_pixels)
-    except _DAMAGE:
+    except _DAMAGE as error:
         file.seek(0)
         signature = file.read(4)
         if signature in depth.TIFF_SIGNATURES:
@@ -155,18 +160,28 @@ def _decode(file: IO[bytes], frame: Frame, max_pixels: int) -> Pixels:
             image = Image.fromarray(depth.eight_bit(values, frame.pixel_range))
             image.getexif()[_ORIENTATION] = orientation
             return _render(image, frame)
-        if signature.startswith(_JPEG_START) and (whole := _ended(signature + file.read())):
+        cut_jpeg = signature.startswith(_JPEG_START) and "truncated" in str(error)
+        if cut_jpeg and (whole := _ended(signature + file.read())):
             return _decode_with_pillow(whole, frame, max_pixels)
         raise
 
 
 def _decode_with_pillow(file: IO[bytes], frame: Frame, max_pixels: int) -> Pixels:
-    with Image.open(file, formats=_formats()) as image:
+    with open_header(file) as image:
         if image.width * image.height > max_pixels:
             raise Image.DecompressionBombError
-        # A large JPEG decodes several times faster at a fraction of its size.
-        image.draft(None, (2 * max(frame.size),) * 2)
+        draft(image, frame)
         return _render(image, frame, file)
+
+
+def open_header(file: IO[bytes]) -> Image.Image:
+    """An image whose pixels are not decoded yet."""
+    return Image.open(file, formats=_formats())
+
+
+def draft(image: Image.Image, frame: Frame) -> None:
+    """A large JPEG decodes several times faster at a fraction of its size."""
+    image.draft(None, (2 * max(frame.size),) * 2)
 
 
 def _ended(jpeg: bytes) -> IO[bytes] | None:
@@ -236,22 +251,45 @@ def _render(image: Image.Image, frame: Frame, file: IO[bytes] | None = None) -> 
     with suppress(*_DAMAGE):  # cameras write malformed EXIF, and viewers put up with it
         ImageOps.exif_transpose(image, in_place=True)
     profile = image.info.get("icc_profile")
-    image = _opaque(image)
     height, width = frame.size
     resampling = Image.Resampling[frame.interpolation.upper()]
-    if frame.fit == "crop":
-        image = ImageOps.fit(image, (width, height), resampling)
-    else:
-        scale = min(width / image.width, height / image.height)
-        inner = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-        size = inner if frame.fit == "pad" else (width, height)
-        image = image.resize(size, resampling)
+    size, box = _placement(image, frame)
+    if image.has_transparency_data and prod(image.size) > _PIXELS_COPIED and image.width > size[0]:
+        image, box = _narrowed(image, size[0], box, resampling), (0, box[1], size[0], box[3])
+    image = _opaque(image).resize(size, resampling, box)
     image = _srgb(image, profile)
     if image.size != (width, height):
         canvas = Image.new("RGB", (width, height), PADDING)
         canvas.paste(image, ((width - image.width) // 2, (height - image.height) // 2))
         image = canvas
     return np.array(image)
+
+
+def _placement(image: Image.Image, frame: Frame) -> tuple[tuple[int, int], _Box]:
+    """The width and height to resize to, and the part of the image that is kept."""
+    height, width = frame.size
+    kept: tuple[float, float] = image.size
+    if frame.fit == "pad":
+        scale = min(width / image.width, height / image.height)
+        width, height = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    elif frame.fit == "crop" and image.width / image.height > width / height:
+        kept = (width / height * image.height, image.height)
+    elif frame.fit == "crop" and image.width / image.height < width / height:
+        kept = (image.width, image.width / (width / height))
+    left, top = (image.width - kept[0]) / 2, (image.height - kept[1]) / 2
+    return (width, height), (left, top, left + kept[0], top + kept[1])
+
+
+def _narrowed(
+    image: Image.Image, width: int, box: _Box, resampling: Image.Resampling
+) -> Image.Image:
+    """The horizontal pass of a resize, on opaque bands. Pillow may take the other pass first."""
+    narrow = Image.new("RGB", (width, image.height))
+    for rows in depth.bands(image.height, image.width):
+        band = _opaque(image.crop((0, rows.start, image.width, rows.stop)))
+        part = (box[0], 0, box[2], band.height)
+        narrow.paste(band.resize((width, band.height), resampling, part), (0, rows.start))
+    return narrow
 
 
 def _eight_bit(

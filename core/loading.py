@@ -11,6 +11,7 @@ from itertools import islice
 from typing import TypeVar
 
 import numpy as np
+from joblib import cpu_count
 from numpy.typing import NDArray
 
 from modekit.core.images import PADDING, Frame, ImageError, Pixels, load_image
@@ -46,8 +47,8 @@ class Decoded:
 
 
 def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, by its affinity and by its container's quota."""
+    return cpu_count()
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -107,7 +108,7 @@ def file_id(path: str) -> int:
     They are 0 if it cannot be read.
     """
     with suppress(OSError, ValueError):
-        if os.path.isfile(path):  # noqa: PTH113 (speed)
+        if os.path.isfile(path):
             with open(path, "rb", buffering=0) as file:  # noqa: PTH123
                 hashed = sha256()
                 while part := file.read(2**16):  # `file_digest` is slow for small files

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from modekit.core.card import UnknownRule
 from modekit.core.console import log
+from modekit.core.errors import InputError
 from modekit.core.model import Features, unit_rows
 from modekit.core.scores import Floats, Integers
 from modekit.train.runs.features import balanced_sample, features_of
@@ -19,7 +20,8 @@ from modekit.train.runs.load import TrainedModel
 _SHRINKAGE = 0.9
 _LEAST_VARIANCE = 1e-12  # for classes of one image each
 _TRAINING_IMAGES, _IMAGES_A_CLASS, _MOST_IMAGES = 2000, 10, 50_000
-_VALIDATION_IMAGES = 1000
+_FALSE_ALARMS = 0.05
+_VALIDATION_IMAGES, _IMAGES_FLAGGED = 1000, 2
 _MOST_FOLDS = 5
 
 
@@ -60,11 +62,13 @@ def _linear(weight: Floats, bias: Floats) -> nn.Linear:
 
 
 def fit_novelty(
-    model: TrainedModel, images: RunImages, false_alarms: float
+    model: TrainedModel, images: RunImages, false_alarms: float | None
 ) -> tuple[Novelty, UnknownRule]:
+    """Without `false_alarms` it is 0.05, or the least that a smaller sample can assure."""
     count = min(max(_TRAINING_IMAGES, _IMAGES_A_CLASS * len(model.card.classes)), _MOST_IMAGES)
     training = balanced_sample(images, images.training, count)
-    validation = balanced_sample(images, images.validation, _VALIDATION_IMAGES)
+    wanted = max(_VALIDATION_IMAGES, math.ceil(_IMAGES_FLAGGED / (false_alarms or _FALSE_ALARMS)))
+    validation = balanced_sample(images, images.validation, min(wanted, len(images.validation)))
     fitted, known = (features_of(model.features, images, rows) for rows in (training, validation))
     labels = images.labels[training]
     novelty = Novelty(fitted, labels)
@@ -72,13 +76,14 @@ def fit_novelty(
         Novelty(fitted[others], labels[others]).scores(known[own])
         for others, own in _held_out_sources(images, training, validation)
     ]
+    scores = np.concatenate(held_out) if held_out else novelty.scores(known)
+    false_alarms = _assured(false_alarms, len(scores))
     if not held_out:
         log.warning(
             "No source can be held out, so the rule for unknown images is set on the validation "
             "images. At a new site it will flag more than %.0f%% of the known ones",
             100 * false_alarms,
         )
-    scores = np.concatenate(held_out) if held_out else novelty.scores(known)
     return novelty, UnknownRule(
         threshold=_upper_quantile(scores, false_alarms),
         false_alarms=false_alarms,
@@ -98,7 +103,23 @@ def _held_out_sources(
             yield others, own
 
 
+def _assured(share: float | None, images: int) -> float:
+    """A further score is the highest of all with a chance of 1 / (images + 1), so none is lower."""
+    least = math.ceil(10**6 / (images + 1)) / 10**6
+    if share is not None and _flagged(images, share) < 1:
+        raise InputError(
+            f"--false-alarms {share:g} takes {math.ceil(1 / share) - 1} validation images, and "
+            f"the run has {images} that can be scored. Give {least:g} or more."
+        )
+    if share is None and least > _FALSE_ALARMS:
+        log.warning("With %d validation images, %.0f%% will be false alarms", images, 100 * least)
+    return share or max(least, _FALSE_ALARMS)
+
+
+def _flagged(images: int, share: float) -> int:
+    return math.floor((images + 1) * share + 1e-9)
+
+
 def _upper_quantile(scores: Floats, share: float) -> float:
-    """What a further score exceeds with a chance of `share` at most, given enough of them."""
-    rank = math.ceil((len(scores) + 1) * (1 - share))
-    return float(np.sort(scores)[min(rank, len(scores)) - 1])
+    """What a further score exceeds with a chance of `share` at most."""
+    return float(np.sort(scores)[-min(_flagged(len(scores), share), len(scores))])

@@ -29,7 +29,6 @@ from modekit.train.runs.load import TrainedModel, load_run
 
 Precision = Literal["fp32", "fp16", "int8"]
 
-_FALSE_ALARMS = 0.05
 _FLOAT32_DIFFERENCE = 1e-3
 _COMPARED_IMAGES, _SCORED_IMAGES = 256, 2000
 _CALIBRATION_IMAGES = 256
@@ -116,7 +115,7 @@ def export(
     card = model.card.model_copy(update={"precision": precision, "adapted": adapted})
     novelty = kept = None
     if unknown:
-        novelty, rule = fit_novelty(model, images, false_alarms or _FALSE_ALARMS)
+        novelty, rule = fit_novelty(model, images, false_alarms)
         card = card.with_rules(unknown=rule)
     if min_confidence is not None:
         card = card.with_rules(min_confidence=min_confidence)

@@ -12,7 +12,7 @@ _CONFIG = """\
 name: "{name}"
 backend: "onnxruntime"
 max_batch_size: 64
-input {{ name: "image" data_type: TYPE_UINT8 dims: [{height}, {width}, 3] }}
+input {{ name: "image" data_type: TYPE_UINT8 format: FORMAT_NHWC dims: [{height}, {width}, 3] }}
 output {{
   name: "probabilities" data_type: TYPE_FP32 dims: [{classes}] label_filename: "labels.txt"
 }}
@@ -39,15 +39,32 @@ def place_in(repository: Path, file: Path) -> Path:
 
 
 def write_model(folder: Path, file: Path, card: Card) -> None:
-    """The folder appears whole, since Triton may be watching the repository."""
-    with scratch_folder(folder.parent) as scratch:
-        partial = scratch / folder.name
-        (partial / "1").mkdir(parents=True)
-        shutil.copyfile(file, partial / "1" / "model.onnx")
+    """Triton may be watching, and takes every folder in the repository for a model.
+
+    So the folder is made outside and moved in whole. Where the repository is a volume of its own,
+    it is filled in place.
+    """
+    try:
+        with scratch_folder(folder.parent.resolve().parent) as scratch:
+            _fill(scratch / folder.name, file, card)
+            (scratch / folder.name).rename(folder)
+    except OSError:
+        _fill(folder, file, card)
+
+
+def _fill(folder: Path, file: Path, card: Card) -> None:
+    """The version comes last, and whole. Triton passes over a folder that is not a number."""
+    folder.mkdir()
+    try:
         labels = "".join(" ".join(name.splitlines()) + "\n" for name in card.classes)
         for name, text in (("config.pbtxt", _config(folder.name, card)), ("labels.txt", labels)):
-            (partial / name).write_bytes(text.encode(errors="backslashreplace"))
-        partial.rename(folder)
+            (folder / name).write_bytes(text.encode(errors="backslashreplace"))
+        (version := folder / "partial").mkdir()
+        shutil.copyfile(file, version / "model.onnx")
+        version.rename(folder / "1")
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
 
 
 def _config(name: str, card: Card) -> str:

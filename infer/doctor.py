@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from modekit.core.errors import ModekitError
 from modekit.core.findings import Finding
-from modekit.infer.runtime import conflict, installed_builds, open_session, ort
+from modekit.infer.runtime import conflict, installed_builds, is_installed, open_session, ort
 
 _PROBE = (1, 1, 3, 3)
 _HEIF_FIX = "They need the extra 'heif': pip install pillow-heif"
@@ -40,7 +39,7 @@ def runtime_findings() -> list[Finding]:
     """Each provider is tried on a real graph, since being listed does not mean that it loads."""
     clash = conflict()
     build = clash or f"{' '.join(installed_builds())} {ort.__version__}"
-    findings = [Finding("ONNX Runtime", clash is None, build)]
+    findings = [Finding("ONNX Runtime", clash is None, build, broken=clash is not None)]
     with tempfile.TemporaryDirectory() as folder:
         probe = Path(folder) / "probe.onnx"
         probe.write_bytes(probe_model())
@@ -49,8 +48,9 @@ def runtime_findings() -> list[Finding]:
                 session, _ = open_session(probe, device, 1)
                 session.run(None, {"x": np.ones(_PROBE, np.uint8)})
                 works, detail = True, session.get_providers()[0]
-            except ModekitError as error:
+            except Exception as error:  # ONNX Runtime's errors share no narrower base
                 works, detail = False, str(error)
-            findings.append(Finding(f"predicting on {device}", works, detail))
+            broken = not works and is_installed(device)
+            findings.append(Finding(f"predicting on {device}", works, detail, broken))
     heif = find_spec("pillow_heif") is not None
     return [*findings, Finding("HEIC photos", heif, "pillow-heif" if heif else _HEIF_FIX)]

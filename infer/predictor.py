@@ -21,7 +21,7 @@ from modekit.core.predicting import (
     predict_images,
     predict_pixels,
 )
-from modekit.infer.runner import BoundRunner
+from modekit.infer.runner import gpu_runner
 from modekit.infer.runtime import Device, open_session
 
 __all__ = ["Prediction", "Predictor"]
@@ -55,8 +55,8 @@ class Predictor:
         for name, value in (("batch_size", batch_size), ("threads", threads)):
             if value is not None and value < 1:
                 raise InputError(f"{name} must be 1 or more, not {value}.")
-        self.path = Path(model)
-        self._session, self.device = open_session(self.path, device, threads)
+        self.path, largest = Path(model), batch_size or _GPU_BATCH
+        self._session, self.device = open_session(self.path, device, threads, largest)
         metadata = self._session.get_modelmeta().custom_metadata_map
         if METADATA_KEY not in metadata:
             raise InputError(
@@ -73,7 +73,7 @@ class Predictor:
         self.threads = threads or cores()
         self._bound = None
         if self.device != "cpu":
-            self._bound = BoundRunner(self._session, (self.batch_size, *self._shape), "cuda")
+            self._bound = gpu_runner(self._session, self.path, self.device, largest, self.threads)
 
     def probabilities(self, images: Pixels) -> Probabilities:
         """`[n, classes]` for uint8 RGB images `[n, height, width, 3]` of the card's size."""

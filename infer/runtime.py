@@ -8,6 +8,7 @@ import sys
 from contextlib import redirect_stdout
 from hashlib import file_digest
 from importlib.metadata import distributions
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -32,6 +33,8 @@ _PROVIDERS = {
     "cuda": "CUDAExecutionProvider",
     "tensorrt": "TensorrtExecutionProvider",
 }
+# Without this, Ampere and later GPUs round float32 to TF32, and the file was not verified so.
+_CUDA_PROVIDER = (_PROVIDERS["cuda"], {"use_tf32": 0})
 _CUDA = int(getattr(ort, "cuda_version", "13").split(".")[0] or 13)
 _TENSORRT = 10  # what the wheels link. A plain `pip install tensorrt` gives a later one
 _INSTALL = {
@@ -91,7 +94,26 @@ def _driver() -> ctypes.CDLL:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
-def open_session(path: Path, device: Device, threads: int | None) -> tuple[Any, str]:
+def is_installed(device: str) -> bool:
+    """Whether this machine has a GPU and the packages for a provider, so that it ought to work."""
+    if _PROVIDERS[device] not in ort.get_available_providers():
+        return False
+    if device == "tensorrt" and not (find_spec("tensorrt_libs") or _tensorrt_version()):
+        return False
+    return device == "cpu" or gpu_obstacle(device) not in (_NO_DRIVER, _NO_GPU)
+
+
+def _tensorrt_version() -> int | None:
+    name = f"nvinfer_{_TENSORRT}.dll" if sys.platform == "win32" else f"libnvinfer.so.{_TENSORRT}"
+    try:
+        return ctypes.CDLL(name, winmode=0).getInferLibVersion()
+    except (OSError, AttributeError):
+        return None
+
+
+def open_session(
+    path: Path, device: Device, threads: int | None, largest_batch: int = 1
+) -> tuple[Any, str]:
     """The session, and the device that it runs on."""
     if device != "auto" and device not in _PROVIDERS:
         raise unknown("device", device, ["auto", *_PROVIDERS])
@@ -106,12 +128,13 @@ def open_session(path: Path, device: Device, threads: int | None) -> tuple[Any, 
         return _cpu_session(path, threads), "cpu"
     gpu = "cuda" if device == "auto" else device
     if (obstacle := gpu_obstacle(gpu)) is None:
-        int8 = _is_int8(path)
+        int8, image = _inspected(path)
         if int8 and device == "auto":
             log.info("Running on the CPU, which int8 is for. For the GPU, export in fp16")
             return _cpu_session(path, threads), "cpu"
         try:
-            session = _gpu_session(path, gpu, threads)
+            providers = [_tensorrt(path, image, largest_batch)] if gpu == "tensorrt" else []
+            session = _gpu_session(path, gpu, [*providers, _CUDA_PROVIDER], threads)
         except _Unusable as error:
             obstacle = str(error)
         else:
@@ -126,17 +149,30 @@ def open_session(path: Path, device: Device, threads: int | None) -> tuple[Any, 
     return _cpu_session(path, threads), "cpu"
 
 
-def _is_int8(path: Path) -> bool:
-    """This also refuses a damaged file, before the GPU can be blamed for it."""
-    metadata = _cpu_session(path, 1, optimised=False).get_modelmeta().custom_metadata_map
-    return METADATA_KEY in metadata and Card.parse(metadata[METADATA_KEY], path).precision == "int8"
+def another_cuda_session(path: Path, threads: int | None) -> Any:
+    """For a file that `open_session` has opened on CUDA."""
+    try:
+        return _session(path, [_CUDA_PROVIDER], threads)
+    except Exception as error:
+        raise InputError(f"Cannot run on cuda: {_cause(error)}. Or use --device cpu.") from error
 
 
-def _gpu_session(path: Path, device: str, threads: int | None) -> Any:
+def _inspected(path: Path) -> tuple[bool, tuple[str, list[Any]]]:
+    """Whether the file is int8, and its input's name and shape.
+
+    This also refuses a damaged file, before the GPU can be blamed for it.
+    """
+    session = _cpu_session(path, 1, optimised=False)
+    card = session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
+    image = session.get_inputs()[0]
+    int8 = card is not None and Card.parse(card, path).precision == "int8"
+    return int8, (image.name, image.shape)
+
+
+def _gpu_session(path: Path, device: str, providers: list[Any], threads: int | None) -> Any:
     """A session that has run once: cuDNN is loaded only by the first convolution."""
     with redirect_stdout(io.StringIO()):
         ort.preload_dlls()
-    providers = _gpu_providers(path, device)
     try:
         session = _session(path, providers, threads)
         if loaded := _PROVIDERS[device] in session.get_providers():
@@ -167,14 +203,19 @@ def _with_advice(cause: str) -> str:
     return cause
 
 
-def _gpu_providers(path: Path, device: str) -> list[Any]:
-    if device == "cuda":
-        return [_PROVIDERS["cuda"]]
-    with path.open("rb") as file:  # TensorRT would reuse an engine for other weights
-        engines = cache_home() / "tensorrt" / file_digest(file, "sha256").hexdigest()[:24]
+def _tensorrt(path: Path, image: tuple[str, list[Any]], largest: int) -> tuple[str, dict[str, Any]]:
+    """One engine for every size of batch. TensorRT would reuse it for other weights or versions."""
+    with path.open("rb") as file:
+        weights = file_digest(file, "sha256").hexdigest()[:24]
+    key = f"{weights}-batch{largest}-ort{ort.__version__}-trt{_tensorrt_version()}"
+    engines = cache_home() / "tensorrt" / key
     engines.mkdir(parents=True, exist_ok=True)
     options = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(engines)}
-    return [(_PROVIDERS["tensorrt"], options), _PROVIDERS["cuda"]]
+    name, (batch, *sides) = image
+    if not isinstance(batch, int):
+        for end, size in (("min", 1), ("opt", largest), ("max", largest)):
+            options[f"trt_profile_{end}_shapes"] = f"{name}:{'x'.join(map(str, [size, *sides]))}"
+    return _PROVIDERS["tensorrt"], options
 
 
 def _cpu_session(path: Path, threads: int | None, optimised: bool = True) -> Any:
@@ -191,6 +232,8 @@ def _session(path: Path, providers: list[Any], threads: int | None, optimised: b
     options = ort.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = threads or cores()
+    # On a CPU, a plan of memory for each size of batch doubles the memory and saves no time.
+    options.enable_mem_pattern = bool(providers)
     if not optimised:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Threads that spin between batches would take the cores that decoding needs.

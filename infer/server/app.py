@@ -25,6 +25,8 @@ from modekit.infer.server.service import Service
 
 Handler = Callable[[Request], Awaitable[Response]]
 
+_STATUSES = {"GET": (200, 401, 404), "POST": (200, 400, 401, 404, 408, 413, 415, 422, 500, 503)}
+
 
 def create_app(
     predictor: Predictor,
@@ -32,6 +34,7 @@ def create_app(
     name: str | None = None,
     token: str | None = None,
     limits: Limits | None = None,
+    when_idle: Predictor | None = None,
 ) -> Starlette:
     """The server as an ASGI application, to run or to mount in one's own.
 
@@ -40,14 +43,16 @@ def create_app(
         name: The model's name in the Open Inference Protocol. By default its file's.
         token: What all but the health checks must send as `Authorization: Bearer TOKEN`.
         limits: What the server refuses.
+        when_idle: The same model on more threads, for an image that has the machine to itself.
     """
-    service, card = Service(predictor, limits or Limits()), predictor.card
+    service, card = Service(predictor, when_idle, limits or Limits()), predictor.card
     name = model_name(predictor.path, name)
 
     async def metrics(_: Request) -> Response:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     def route(path: str, handler: Handler, method: str = "GET", public: bool = False) -> Route:
+        service.metrics.add_route(path, _STATUSES[method])
         guarded = partial(_guarded, handler, name, None if public else token)
         return Route(path, partial(_answer, service, path, guarded), methods=[method])
 
@@ -61,9 +66,11 @@ def create_app(
         route("/v2/health/live", _constant({"live": True}), public=True),
         route("/v2/health/ready", _constant({"ready": True}), public=True),
     ]
+    config = protocol.model_config(name, card, service.limits.max_queue)
     for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
         routes += [
             route(model, _constant(protocol.model_metadata(name, card))),
+            route(f"{model}/config", _constant(config)),
             route(f"{model}/ready", _constant({"name": name, "ready": True}), public=True),
             route(f"{model}/infer", partial(protocol.infer, service, name), "POST"),
         ]

@@ -9,13 +9,16 @@ from starlette.exceptions import HTTPException
 
 from modekit.core.errors import InputError
 
+_UPLOADS, _LEAST_UPLOAD_BYTES = 3, 96_000_000
+_LEAST_WORK_BYTES = 400_000_000
+
 
 @dataclass(frozen=True)
 class Limits:
     """What keeps a server's memory and waiting time bounded.
 
     Attributes:
-        max_megabytes: Of one request's body. All bodies together may take 16 times as much.
+        max_megabytes: Of one request's body.
         max_megapixels: Of one image.
         max_queue: The images that wait or are being worked on, over all requests.
         timeout: The seconds in which a body must have arrived.
@@ -37,7 +40,18 @@ class Limits:
 
     @property
     def buffered_bytes(self) -> int:
-        return 16 * self.body_bytes
+        """For the bodies of all requests together."""
+        return max(_LEAST_UPLOAD_BYTES, _UPLOADS * self.body_bytes)
+
+    @property
+    def pixels(self) -> int:
+        return round(self.max_megapixels * 1e6)
+
+    @property
+    def work_bytes(self) -> int:
+        """For parsing one body or decoding one image: a body, and nearly 6 bytes a pixel."""
+        decoding = self.body_bytes + round(5.75 * self.pixels)
+        return max(_LEAST_WORK_BYTES, decoding, 12 * self.body_bytes)
 
 
 class Capacity:

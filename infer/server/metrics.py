@@ -1,7 +1,7 @@
 """What a server tells Prometheus."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -13,6 +13,8 @@ _RECENT_IMAGES = 1000
 
 
 class Metrics:
+    """Every series starts at 0: Prometheus's `increase()` misses the event that creates one."""
+
     def __init__(self, card: Card, queued: Callable[[], float]) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
@@ -20,6 +22,8 @@ class Metrics:
         self._requests = Counter("requests", "Requests answered", ["route", "status"], **ours)
         self._seconds = Histogram("request_seconds", "Time to answer", ["route"], **ours)
         self._images = Counter("images", "Images answered, by predicted label", ["label"], **ours)
+        for label in card.classes:
+            self._images.labels(label)
         self.unreadable = Counter("unreadable_images", "Files that gave no image", **ours)
         sizes = [2**power for power in range(8)]
         self.batch_size = Histogram("batch_size", "Images run together", buckets=sizes, **ours)
@@ -31,6 +35,11 @@ class Metrics:
         self._flags = {
             name: _Flag(name, self.registry) for name, rule in rules.items() if rule is not None
         }
+
+    def add_route(self, route: str, statuses: Iterable[int]) -> None:
+        self._seconds.labels(route)
+        for status in statuses:
+            self._requests.labels(route, status)
 
     def add_request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()

@@ -1,18 +1,19 @@
-"""Listening on a port until a signal comes."""
+"""Listening on a port until it is told to stop."""
 
 import ipaddress
 import os
-import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 
 import uvicorn
 
 from modekit.core.console import log
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath
+from modekit.core.loading import cores
 from modekit.infer.predictor import Predictor
 from modekit.infer.runtime import Device
 from modekit.infer.server.app import create_app
@@ -30,12 +31,14 @@ def serve(
     limits: Limits | None = None,
     device: Device = "auto",
     batch_size: int | None = None,
-    threads: int = 1,
+    threads: int | None = None,
     on_ready: Callable[[str], object] | None = None,
+    stop: threading.Event | None = None,
 ) -> None:
-    """Answer requests until SIGTERM or Ctrl-C, then finish those under way and return.
+    """Answer requests until Ctrl-C or `stop`, then finish those under way and return.
 
-    Where the environment has `MODEKIT_TOKEN`, clients must send it.
+    Where the environment has `MODEKIT_TOKEN`, clients must send it. No signal handler is
+    installed: to stop gracefully on SIGTERM, set `stop` in one of your own.
 
     Args:
         model: An ONNX file that `export` wrote.
@@ -45,16 +48,21 @@ def serve(
         limits: What the server refuses.
         device: `auto`, `cpu`, `cuda` or `tensorrt`.
         batch_size: The most images that run together: by default 8 on a CPU, and 64 on a GPU.
-        threads: The cores for one batch on a CPU. More answer a lone image sooner.
+        threads: The cores for every batch on a CPU. By default a lone image takes all of them,
+            and under load each runs batches of its own, which takes a second copy of the model.
         on_ready: Is given the server's URL once it listens.
+        stop: An event that ends the server once it is set.
 
     Raises:
         InputError: The model cannot be opened, the address cannot be used, or the token is empty.
     """
-    token, limits = _token(), limits or Limits()
-    predictor = Predictor(model, device=device, batch_size=batch_size, threads=threads)
+    token, limits, each = _token(), limits or Limits(), 1 if threads is None else threads
+    predictor = Predictor(model, device=device, batch_size=batch_size, threads=each)
+    when_idle = None
+    if threads is None and predictor.device == "cpu" and cores() > 1:
+        when_idle = Predictor(model, device="cpu", batch_size=batch_size)
     config = uvicorn.Config(
-        create_app(predictor, name=name, token=token, limits=limits),
+        create_app(predictor, name=name, token=token, limits=limits, when_idle=when_idle),
         http="h11",  # httptools drops the body of a request that offers HTTP/2, as Java's do
         ws="none",
         log_config=None,
@@ -63,14 +71,13 @@ def serve(
         timeout_keep_alive=75,  # longer than a load balancer keeps an idle connection
         timeout_graceful_shutdown=round(limits.timeout) + 60,
     )
-    server = uvicorn.Server(config)
-    with _listening(host, port) as listener, _stopped_by_signals(server):
+    with _listening(host, port) as listener:
         address, port = listener.getsockname()[:2]
         if token is None and not ipaddress.ip_address(address).is_loopback:
             log.warning("Anyone who reaches this machine can use the model. Set %s", _TOKEN)
         if on_ready:
             on_ready(f"http://{f'[{address}]' if ':' in address else address}:{port}")
-        server.run([listener])
+        _run(uvicorn.Server(config), listener, stop or threading.Event())
 
 
 def _token() -> str | None:
@@ -94,14 +101,17 @@ def _listening(host: str, port: int) -> socket.socket:
     return listener
 
 
-@contextmanager
-def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
-    """uvicorn raises a signal again after its shutdown, which would look like a failure."""
-    main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
-    before = {number: signal.signal(number, server.handle_exit) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def _run(server: uvicorn.Server, listener: socket.socket, stop: threading.Event) -> None:
+    """In the main thread, uvicorn and asyncio would each take over the process's signals."""
+    with ThreadPoolExecutor(1, "serving") as thread:
+        running = thread.submit(server.run, [listener])
+        try:
+            with suppress(KeyboardInterrupt):
+                while not stop.is_set() and not running.done():
+                    wait([running], 0.1)
+        finally:
+            server.should_exit = True
+        try:
+            running.result()
+        except KeyboardInterrupt:  # a second Ctrl-C does not wait for the requests under way
+            server.force_exit = True

@@ -10,7 +10,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
 from modekit.core import Frame, InputError, images, load_image
 from modekit.core.images import ImageError
@@ -292,3 +292,17 @@ def test_bytes_decode_like_their_file():
     ):
         with pytest.raises(ImageError, match=cause):
             load_image(content, FRAME)
+
+
+@pytest.mark.parametrize("size", [(20, 20), (9, 31), (33, 7)])
+def test_working_in_bands_gives_pillows_pixels_but_for_rounding(size, monkeypatch):
+    monkeypatch.setattr(images.depth, "_BAND_PIXELS", 500)
+    monkeypatch.setattr(images, "_PIXELS_COPIED", 500)
+    noise = np.random.default_rng(0).integers(0, 256, (53, 71, 4), np.uint8)
+    layer, page = Image.fromarray(noise), Image.new("RGB", (71, 53), "white")
+    page.paste(layer, mask=layer)
+    cropped = ImageOps.fit(page, size[::-1], Image.BICUBIC)
+    assert error(layer, np.array(cropped), Frame(size, "crop", None, "bicubic")) < 0.5
+    assert error(layer, np.array(page.resize(size[::-1], Image.BILINEAR)), Frame(size)) < 0.5
+    deep = Image.fromarray(noise[..., 0].astype(np.uint16) * 257)
+    assert error(deep, noise[..., 0], Frame((53, 71))) == 0

@@ -1,8 +1,10 @@
 """Files that flag unknown and uncertain images, and their way into Triton."""
 
 import csv
+import errno
 import io
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,7 +21,7 @@ from modekit.core import InputError, evaluate
 from modekit.core.evaluation.rules import threshold_for
 from modekit.core.model import unit_rows
 from modekit.core.predictions import Predictions
-from modekit.export import export, novelty
+from modekit.export import export, novelty, triton
 from modekit.infer import Predictor, predict
 from modekit.infer.server import create_app
 from modekit.train.runs.features import balanced_sample
@@ -134,9 +136,64 @@ def test_the_wanted_accuracy_holds_on_new_images():
         labels = (random.random(1000) > confidence).astype(int)
         found = Predictions.of(np.stack([confidence, 1 - confidence], axis=1), labels)
         reached.append((1 + threshold_for(0.85, found)) / 2)
-    assert np.mean(np.array(reached) >= 0.85) >= 0.9 and np.mean(reached) < 0.89
+    assert np.mean(np.array(reached) >= 0.85) >= 0.975 and np.mean(reached) < 0.9
     with pytest.raises(InputError, match="The most is 47.8%"):  # 0.025 ** (1 / 5)
         threshold_for(0.9, Predictions.of(np.tile([1.0, 0], (5, 1)), np.zeros(5, int)))
+
+
+@pytest.mark.parametrize(("images", "accuracy"), [(300, 0.9), (2000, 0.8)])
+def test_an_accuracy_that_no_threshold_has_is_rarely_assured(images, accuracy):
+    """The worst case: at every confidence the accuracy is just short of the wanted one."""
+    random, assured = np.random.default_rng(0), 0
+    for _ in range(400):
+        confidence = random.uniform(0.5, 1, images)
+        labels = (random.random(images) > accuracy - 1e-6).astype(int)
+        found = Predictions.of(np.stack([confidence, 1 - confidence], axis=1), labels)
+        with suppress(InputError):
+            assured += threshold_for(accuracy, found) > 0
+    assert assured <= 0.025 * 400
+
+
+def test_a_flawless_sample_pays_nothing_for_the_tries():
+    confidence = np.linspace(0.6, 1, 72)
+    found = Predictions.of(np.stack([confidence, 1 - confidence], axis=1), np.zeros(72, int))
+    assert threshold_for(0.95, found) == pytest.approx(0.6, abs=1e-5)
+    with pytest.raises(InputError, match="The most is 94.9%"):
+        threshold_for(0.95, found[np.arange(1, 72)])
+
+
+def test_false_alarms_that_the_sample_cannot_assure_are_refused(good_run, cli):
+    refused = cli("export", good_run.run, "--unknown", "--false-alarms", 0.001, "--out", "m.onnx")
+    assert refused.status == 2 and "takes 999 validation images" in refused.err
+    least = float(refused.err.split("Give ")[1].split()[0])
+    assert novelty._assured(least, 144) == least == pytest.approx(1 / 145, abs=1e-6)
+    assert (novelty._assured(None, 9), novelty._assured(None, 19)) == (0.1, 0.05)
+    scores = np.random.default_rng(0).random((4000, 20))
+    alarms = np.mean([new > novelty._upper_quantile(np.array(old), 0.05) for new, *old in scores])
+    assert alarms == pytest.approx(0.05, abs=0.01)
+
+
+@pytest.mark.parametrize("own_volume", [False, True])
+def test_triton_never_sees_a_stray_folder(own_volume, exported, monkeypatch):
+    copy, rename, seen = shutil.copyfile, Path.rename, set()
+
+    def watched(*paths):
+        seen.update(path.name for path in Path("models").iterdir())
+        return copy(*paths)
+
+    def across_volumes(path, to):
+        if own_volume and to == folder:
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        return rename(path, to)
+
+    monkeypatch.setattr(shutil, "copyfile", watched)
+    monkeypatch.setattr(Path, "rename", across_volumes)
+    folder = triton.place_in(Path("models"), Path("m.onnx"))
+    triton.write_model(folder, exported.path, Predictor(exported.path).card)
+    assert seen == ({"m"} if own_volume else set())
+    assert {path.name for path in Path().rglob("*")} == {
+        *("models", "m", "config.pbtxt", "labels.txt", "1", "model.onnx")
+    }
 
 
 def test_novelty_is_the_shrunk_mahalanobis_distance_to_the_nearest_class():

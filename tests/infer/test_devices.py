@@ -2,6 +2,7 @@
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +13,6 @@ from modekit.core import InputError
 from modekit.core.console import log
 from modekit.infer import Predictor, runtime
 from modekit.infer.doctor import probe_model, runtime_findings
-from modekit.infer.runner import BoundRunner
 
 PREFIX = "[ONNXRuntimeError] : 1 : FAIL : "
 NO_CUDNN = f"{PREFIX}Conv node: libcudnn.so.9: cannot open shared object file"
@@ -40,12 +40,18 @@ def machine(monkeypatch):
         def session(path, options, providers, **arguments):
             assert arguments == {"enable_fallback": False}
             opened = real(path, options, providers[-1:])
+            if len(providers) > 1:
+                sessions.append(SimpleNamespace(options=dict(providers[:-1]), sizes=[]))
+                opened.run_with_iobinding = partial(watch, opened.run_with_iobinding, sessions[-1])
             if len(providers) > 1 and loads:
-                first = providers[0] if isinstance(providers[0], str) else providers[0][0]
-                opened.get_providers = lambda: [first]
+                opened.get_providers = lambda: [providers[0][0]]
                 if at_convolution and "Conv" in {n.op_type for n in onnx.load(path).graph.node}:
                     opened.run = fail
             return opened
+
+        def watch(run, record, binding):
+            run(binding)
+            record.sizes.append(binding.get_outputs()[0].shape()[0])
 
         def fail(*_):
             raise RuntimeError(at_convolution)
@@ -53,8 +59,11 @@ def machine(monkeypatch):
         driver = SimpleNamespace(cuInit=lambda _: status, cuDriverGetVersion=version)
         monkeypatch.setattr(runtime, "_driver", lambda: driver)
         monkeypatch.setattr(runtime.ort, "InferenceSession", session)
+        return sessions
 
-    real = runtime.ort.InferenceSession
+    real, sessions = runtime.ort.InferenceSession, []
+    on_device = runtime.ort.OrtValue.ortvalue_from_numpy
+    monkeypatch.setattr(runtime.ort.OrtValue, "ortvalue_from_numpy", lambda a, *_: on_device(a))
     monkeypatch.setattr(runtime.ort, "preload_dlls", lambda: None)
     monkeypatch.setattr(runtime.ort, "get_available_providers", runtime._PROVIDERS.values)
     return arrange
@@ -80,6 +89,7 @@ def test_each_fault_is_named_with_its_own_advice(fault, said, not_said, machine,
     found = {finding.name: finding for finding in runtime_findings()}
     assert found["predicting on cpu"].works and not found["predicting on cuda"].works
     assert found["predicting on cuda"].detail == str(refusal.value)
+    assert found["predicting on cuda"].broken
 
 
 def test_the_advice_for_tensorrt_names_its_version(machine, onnx_file):
@@ -92,6 +102,15 @@ def test_a_machine_without_a_gpu_hears_nothing_of_it(machine, onnx_file, notes):
     machine(status=100)
     assert Predictor(onnx_file).device == "cpu" and not notes.text
     assert any("finds no GPU" in finding.detail for finding in runtime_findings())
+    assert not any(finding.broken for finding in runtime_findings())
+
+
+def test_doctor_fails_for_a_broken_gpu(machine, cli):
+    machine()
+    assert cli("doctor").status == 0
+    machine(at_convolution=NO_CUDNN)
+    done = cli("doctor")
+    assert done.status == 1 and "broken" in done.out
 
 
 def test_auto_keeps_int8_on_the_cpu(machine, onnx_file, tmp_path):
@@ -110,19 +129,31 @@ def test_a_damaged_file_is_not_blamed_on_the_gpu(machine, tmp_path):
         Predictor("cut.onnx", device="cuda")
 
 
-def test_batches_are_padded_to_a_power_of_two_and_threads_may_share_the_runner(onnx_file):
-    predictor, sizes = Predictor(onnx_file, device="cpu"), []
-    session, run = predictor._session, predictor._session.run_with_iobinding
-
-    def watched(binding):
-        run(binding)
-        sizes.append(binding.get_outputs()[0].shape()[0])
-
-    session.run_with_iobinding = watched
-    images = np.random.default_rng(0).integers(0, 256, (6, 32, 32, 3), np.uint8)
-    runner, parts = BoundRunner(session, images.shape, "cpu"), [images[n:] for n in range(6)]
-    assert sizes == [6, 4, 2, 1]
+def test_each_cuda_session_sees_one_size_and_threads_may_share_them(machine, onnx_file):
+    sessions, reference = machine(), Predictor(onnx_file, device="cpu")
+    predictor = Predictor(onnx_file, device="cuda", batch_size=12)
+    assert [each.sizes for each in sessions] == [[1], [8], [12]]
+    images = np.random.default_rng(0).integers(0, 256, (12, 32, 32, 3), np.uint8)
+    parts = [images[n:] for n in range(12)]
     with ThreadPoolExecutor(4) as pool:
-        for part, [result] in zip(parts, pool.map(runner, parts), strict=True):
-            np.testing.assert_allclose(result, predictor.probabilities(part), atol=1e-5)
-    assert sorted(sizes[4:]) == [1, 2, 4, 4, 6, 6]
+        for part, result in zip(parts, pool.map(predictor.probabilities, parts), strict=True):
+            np.testing.assert_allclose(result, reference.probabilities(part), atol=1e-5)
+    assert [each.sizes for each in sessions] == [[1] * 2, [8] * 8, [12] * 5]
+    assert not any(each.options["CUDAExecutionProvider"]["use_tf32"] for each in sessions)
+
+
+def test_tensorrt_has_one_engine_for_each_version_and_range(machine, onnx_file, monkeypatch):
+    def options(batch_size=12):
+        sessions.clear()
+        Predictor(onnx_file, device="tensorrt", batch_size=batch_size)
+        [session] = sessions
+        return session.options["TensorrtExecutionProvider"]
+
+    sessions = machine()
+    found = [options(), options(), options(4)]
+    assert found[0]["trt_profile_min_shapes"] == "image:1x32x32x3"
+    assert found[0]["trt_profile_max_shapes"] == "image:12x32x32x3"
+    monkeypatch.setattr(runtime, "_tensorrt_version", lambda: 109_999)
+    found.append(options())
+    monkeypatch.setattr(runtime.ort, "__version__", "9.0")
+    assert len({each["trt_engine_cache_path"] for each in [*found, options()]}) == 4

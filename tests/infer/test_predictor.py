@@ -74,17 +74,17 @@ def test_doctor(cli, monkeypatch):
     )
     monkeypatch.setattr(runtime, "installed_builds", lambda: ["onnxruntime", "onnxruntime-gpu"])
     assert "pip uninstall" in findings()["ONNX Runtime"]["detail"]
+    assert cli("doctor").status == 1
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("device", ["cuda", "tensorrt"])
 def test_gpu_providers_score_as_the_run(device, precision, good_run, shapes):
+    if device == "tensorrt" and not runtime.is_installed(device):
+        pytest.skip("TensorRT is not installed")
     path = export(good_run.run, out="m.onnx", precision=precision).path
-    try:
-        predictor = Predictor(path, device=device)
-    except InputError as error:
-        pytest.skip(str(error))
+    predictor = Predictor(path, device=device)
     accuracy = evaluate(predictor, shapes / "fog").accuracy
     assert predictor.device == device and accuracy == pytest.approx(
         good_run.target_accuracy, abs=0.02

@@ -12,20 +12,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlencode
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 import tritonclient.http as triton
 import uvicorn
+from google.protobuf.json_format import ParseDict
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
+from tritonclient.grpc.model_config_pb2 import ModelConfig, ModelInput
 from tritonclient.utils import InferenceServerException
 from urllib3 import encode_multipart_formdata
 
 from modekit.core import load_image
 from modekit.infer import Predictor
-from modekit.infer.server import Limits, create_app
+from modekit.infer.server import Limits, create_app, serve
 
 INFER = "/v2/models/model/infer"
 
@@ -156,6 +160,87 @@ def test_it_answers_as_predict_does(client, cli, onnx_file, paths):
     assert alone["predictions"] == [rounded(expected["predictions"][0] | {"path": ""})]
 
 
+def test_an_image_may_be_wrapped_as_clients_wrap_it(client, file):
+    expected = client.ask("/predict?top_k=2", file)
+    text = base64.b64encode(file).decode()
+    url = f"data:image/png;base64,{text}"
+    for body in [
+        text,
+        url,
+        base64.encodebytes(file),
+        base64.urlsafe_b64encode(file).rstrip(b"="),
+        json.dumps(url),
+        json.dumps([text]),
+        json.dumps({"images": [url], "id": 7, "min_confidence": None}),
+        f"image={text}",
+    ]:
+        assert client.ask("/predict?top_k=2", body) == expected, body[:30]
+    fields = {"top_k": 2, "submit": "Upload", "min_confidence": ""}
+    for body in (json.dumps({"image": text} | fields), urlencode({"photo": url} | fields)):
+        assert client.ask("/predict", body) == expected
+    for image in (("", file), file, text, url):
+        body, kind = encode_multipart_formdata({"image": image} | fields)
+        assert client.ask("/predict", body, content_type=kind) == expected
+    assert client.ask("/predict", b"P2 2 2 255 10 20 30 40")[0] == 200  # text, but an image
+
+
+def children():
+    return [each for each in psutil.Process().children() if "isolation" in str(each.cmdline())]
+
+
+def encoded(image, kind, **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def test_large_jobs_run_in_a_process_that_is_held_to_a_budget(start, file, monkeypatch):
+    monkeypatch.setattr(Limits, "work_bytes", 80_000_000)
+    others, client = children(), start()
+    photo = Image.open(io.BytesIO(file)).resize((2600, 2600))
+    assert client.ask("/predict", encoded(photo, "JPEG"))[0] == 200 and children() == others
+
+    def check_answer(large):
+        [expected] = client.predictor.predict(large)
+        [row] = client.ask("/predict", large)[1]["predictions"]
+        assert row["confidence"] == rounded(expected.confidence)
+
+    check_answer(large := encoded(photo, "JPEG", progressive=True))
+    cut = encoded(Image.new("L", photo.size), "PNG")[:5000]
+    assert "truncated" in client.ask("/predict", cut)[1]["error"]
+    [helper] = set(children()) - set(others)
+    helper.kill()
+    wait_until(lambda: helper.status() == psutil.STATUS_ZOMBIE)
+    check_answer(large)
+    for path, body in [
+        ("/predict", encoded(Image.new("1", (1, 8_000_000)), "PNG")),
+        (INFER, b'{"inputs": [' + b"[]," * 4_000_000 + b"[]]}"),
+    ]:
+        status, reply = client.ask(path, body)
+        assert status == 413 and "80 MB of memory" in reply["error"]
+    assert client.upload([("a", file + bytes(13_000_000))])[1]["predictions"][0]["path"] == "a"
+    image = {"name": "image", "datatype": "UINT8", "shape": [160, 32, 32, 3]}
+    image["data"] = np.zeros(image["shape"], int).tolist()
+    assert client.ask(INFER, json.dumps({"inputs": [image]}))[1]["outputs"][0]["shape"] == [160, 4]
+    image["data"][0][0][0][0] = 256
+    assert "0 to 255" in client.ask(INFER, json.dumps({"inputs": [image]}))[1]["error"]
+
+
+def test_only_a_lone_request_takes_all_cores(start, onnx_file, file, monkeypatch):
+    monkeypatch.setattr("modekit.infer.server.service.cores", lambda: 8 * wide.threads)
+    wide, lone = Predictor(onnx_file, device="cpu"), []
+    predict = wide.predict_pixels
+    client = start(when_idle=wide)
+    wide.predict_pixels = lambda images: (lone.append(1), client.gate.wait(60), predict(images))[-1]
+    client.gate.clear()
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(client.ask, "/predict", file)
+        wait_until(lambda: lone)
+        second = pool.submit(client.ask, "/predict", file)
+        wait_until(lambda: client.sizes)
+        client.gate.set()
+        assert first.result() == rounded(second.result()) and lone == client.sizes == [1]
+
+
 def test_a_path_is_never_opened(client, paths):
     name = str(paths[0])
     assert client.ask("/predict", name.encode())[0] == 422
@@ -177,7 +262,16 @@ def test_each_refusal_has_its_status_and_cause(client, file):
         (client.ask("/predict", png(1001)), 413, "limit of 1 megapixels"),
         (client.ask("/predict", iter([bytes(600_000)] * 2)), 413, "1 MB"),
         (client.upload([("a", file)] * 41), 413, "40 images"),
-        (client.upload(["a field"]), 400, "no file name"),
+        (client.upload(["a field!"]), 400, "not valid base64"),
+        (client.ask("/predict", b'{"image": "https://example.invalid/a"}'), 400, "fetches none"),
+        (client.ask("/predict", b'{"image": 3}'), 400, "base64 text"),
+        (client.ask("/predict", b'{"picture": "AAAA"}'), 400, "named 'image'"),
+        (client.ask("/predict", b'{"image": '), 400, "not valid JSON"),
+        (client.ask("/predict", b"[" * 5000), 400, "not valid JSON"),
+        (client.ask("/predict", json.dumps(["AAAA"] * 41)), 413, "40 images"),
+        (client.ask("/predict", b'{"image": "AAAA", "top_k": 0}'), 400, "top_k"),
+        (client.ask(INFER, b"{}", inference_header_content_length="-1"), 400, "Content-Length"),
+        (client.ask(INFER, b'{"inputs": ' + b"[" * 5000), 400, "recursion"),
         (client.upload([]), 400, "no file"),
         (client.ask("/predict", whole[:-100], content_type=kind), 400, "cut off"),
         (client.ask("/predict", whole, content_type="multipart/form-data"), 400, "boundary"),
@@ -234,7 +328,8 @@ def test_stalled_clients_hold_up_no_other(start, file):
         assert reply_of(stalled[0])[0] == 200
 
 
-def test_uploads_are_bounded_in_memory_and_in_time(start):
+def test_uploads_are_bounded_in_memory_and_in_time(start, monkeypatch):
+    monkeypatch.setattr("modekit.infer.server.limits._LEAST_UPLOAD_BYTES", 16_000)
     client = start(limits=Limits(max_megabytes=0.001, timeout=1))
     with ExitStack() as stack:
         stalled = [stack.enter_context(client.connect()) for _ in range(17)]
@@ -279,6 +374,14 @@ def test_the_metrics_have_the_share_of_uncertain_images(start, onnx_file, predic
     assert metrics["modekit_batch_size_sum",] == 20 and ("modekit_unknown_share",) not in metrics
 
 
+def test_every_counter_starts_at_zero(start):
+    client = start()
+    metrics = client.metrics()
+    assert metrics["modekit_requests_total", "/predict", "503"] == 0
+    assert metrics["modekit_request_seconds_count", "/predict"] == 0
+    assert not any(metrics["modekit_images_total", name] for name in client.predictor.card.classes)
+
+
 @pytest.fixture
 def tritons(client):
     with triton.InferenceServerClient(f"127.0.0.1:{client.port}") as connected:
@@ -313,6 +416,29 @@ def test_tritons_client(binary, tritons, predictor, paths):
         tritons.infer("model", [tensor(pixels[:, :8], "UINT8", binary)])
 
 
+def test_it_describes_itself_as_tritons_image_client_requires(tritons):
+    config = ParseDict(tritons.get_model_config("model", "1"), ModelConfig())
+    [image], [output] = config.input, tritons.get_model_metadata("model")["outputs"]
+    assert (image.format, image.dims) == (ModelInput.FORMAT_NHWC, [32, 32, 3])
+    assert (config.max_batch_size, output["datatype"], output["shape"]) == (40, "FP32", [-1, 4])
+
+
+def test_a_bare_tensor_and_null_fields(client, predictor, file):
+    pixels = load_image(file, predictor.card.frame)[None]
+    expected = predictor.probabilities(pixels)
+    for body in (pixels.tobytes(), file):
+        with client.connect() as connection:
+            connection.request("POST", INFER, body, {"Inference-Header-Content-Length": 0})
+            reply = connection.getresponse()
+            length = int(reply.getheader("Inference-Header-Content-Length"))
+            result = triton.InferenceServerClient.parse_response_body(reply.read(), False, length)
+        np.testing.assert_allclose(result.as_numpy("probabilities"), expected, atol=1e-6)
+    image = {"name": "image", "datatype": "UINT8", "shape": pixels.shape, "data": pixels.tolist()}
+    nulls = dict.fromkeys(["id", "parameters", "outputs"])
+    reply = client.ask(INFER, json.dumps({"inputs": [image]} | nulls))[1]
+    assert reply["outputs"][0]["data"] == rounded(expected[0].tolist())
+
+
 @pytest.mark.parametrize(
     ("change", "status"),
     [
@@ -330,6 +456,9 @@ def test_tritons_client(binary, tritons, predictor, paths):
         ({"parameters": {"binary_data_size": 3072}}, 400),
         ({"datatype": "BYTES", "shape": [1], "data": ["no base64!"]}, 400),
         ({"datatype": "BYTES", "shape": [1], "data": [3]}, 400),
+        ({"datatype": "BYTES", "shape": [1], "data": json.loads("[" * 99 + "]" * 99)}, 400),
+        ({"data": None}, 400),
+        ({"parameters": None}, 200),
         ({"datatype": "BYTES", "shape": [1], "data": ["AAAA"]}, 400),
     ],
 )
@@ -348,6 +477,23 @@ def test_bad_options_are_refused_before_listening(cli, client, onnx_file, monkey
         assert refused.status == 2 and cause in refused.err
     monkeypatch.setenv("MODEKIT_TOKEN", "")
     assert "MODEKIT_TOKEN is empty" in cli("serve", onnx_file).err
+
+
+@pytest.mark.parametrize("way", ["event", "Ctrl-C"])
+def test_from_python_it_leaves_the_signals_alone(way, onnx_file, file):
+    def handlers():
+        return [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+
+    def use(url):
+        try:
+            return Client(int(url.rsplit(":", 1)[1])).ask("/predict", file)[0], handlers()
+        finally:
+            stop.set() if way == "event" else signal.raise_signal(signal.SIGINT)
+
+    before, stop, jobs = handlers(), threading.Event(), []
+    with ThreadPoolExecutor(1) as pool:
+        serve(onnx_file, port=0, stop=stop, on_ready=lambda u: jobs.append(pool.submit(use, u)))
+    assert jobs[0].result() == (200, before)
 
 
 @pytest.mark.slow

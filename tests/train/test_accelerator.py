@@ -43,9 +43,12 @@ ALWAYS |= {"cirl": {"kept": 0.01}}
 
 
 class Accelerator(TorchDispatchMode):
-    """Refuses mixed devices as CUDA does, and within `no_waiting` all that makes the host wait."""
+    """Refuses mixed devices as CUDA does, and float64 as Apple's GPUs do.
 
-    may_wait = True
+    Within `no_waiting` it also refuses all that makes the host wait.
+    """
+
+    may_wait, has_float64 = True, False
 
     @contextmanager
     def no_waiting(self):
@@ -79,7 +82,11 @@ class Accelerator(TorchDispatchMode):
             assert all(t.is_meta or not t.ndim for t in tensors), f"mixed devices in {operation}"
             masked = kind is aten.index and any(t.dtype == torch.bool for t in tensors[1:])
             self._waits(operation, masked or kind in SHAPED_BY_VALUES)
-        return operation(*args, **kwargs)
+        result = operation(*args, **kwargs)
+        for made in filter(torch.is_tensor, tree_leaves(result)):
+            wide = made.is_meta and made.dtype == torch.float64
+            assert self.has_float64 or not wide, f"float64 from {operation}"
+        return result
 
     def _waits(self, operation, waits=True):
         assert self.may_wait or not waits, f"the host waits for {operation}"
@@ -102,6 +109,7 @@ def accelerator(monkeypatch):
 def two_steps(accelerator, build):
     def run(name, change=None, **options):
         method, _, batch = build(name, "convnet", 16, 6, **options)
+        accelerator.has_float64 = name == "rsc"  # inside torch.quantile, and not of its own making
         if change:
             method.loss = lambda batch: {"loss": change(method.classifier(batch.images), batch)}
         update = updater_for(method.to(META), resolve({"method": name}))
@@ -128,6 +136,7 @@ def test_a_step_stays_on_its_device_and_never_waits(name, options, two_steps):
     ("loss", "fault"),
     [
         (lambda logits, batch: (logits * torch.ones(4)).sum(), "mixed devices"),
+        (lambda logits, batch: logits.double().sum(), "float64"),
         (lambda logits, batch: logits.sum() * logits.max().item(), "waits"),
         (lambda logits, batch: logits.sum() * sum(batch.labels.tolist()), "waits"),
         (lambda logits, batch: logits[batch.domains == 0].sum(), "waits"),

@@ -181,7 +181,7 @@ def test_explore_draws_the_search(search, columns, good_run):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("method", ["erm", "mode-f", "mode-a"])
+@pytest.mark.parametrize("method", ["erm", "mode-f", "mode-a", "mode-x"])
 def test_training_on_cuda(method, quick, shapes):
     more = {"model.pretrained": False} | ({"decoder_steps": 200} if method == "mode-a" else {})
     result = quick(

@@ -10,13 +10,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import threadpool_limits
 
 from modekit.core import InputError
-from modekit.core.console import command_line
+from modekit.core.console import command_line, log
 from modekit.train.data.batches import Batches
 from modekit.train.data.examples import Examples, Loader
 from modekit.train.engine.loop import Loop
-from modekit.train.hardware import devices, distributed
+from modekit.train.hardware import cpu, devices, distributed
 from modekit.train.hardware.cpu import OneDnnLinear
 from modekit.train.methods.registry import resolve
 from modekit.train.sweep import cluster
@@ -78,6 +79,53 @@ def test_a_card_without_kernels_is_passed_over(monkeypatch):
     with pytest.raises(InputError, match="no kernel image is available. This torch is built for"):
         devices.choose_device("cuda")
     assert [finding.works for finding in devices.torch_findings()] == [True, False, True]
+
+
+def test_a_mac_trains_on_its_gpu_or_says_why_not(monkeypatch, caplog):
+    def lacking(_):
+        raise NotImplementedError("The operator 'x' is not implemented for MPS. Vote for it.")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(log, "propagate", True)
+    with pytest.raises(InputError, match="finds no Apple GPU"):
+        devices.choose_device(resolve({"device": "mps"}).device)
+    devices._try_rare_operations(torch.device("cpu"))
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(devices, "_try_rare_operations", lambda _: None)
+    assert devices.choose_device("auto").type == "mps"
+    assert not devices.uses_bfloat16("auto", torch.device("mps"))
+    monkeypatch.setattr(devices, "_try_rare_operations", lacking)
+    assert devices.choose_device("auto").type == "cpu"
+    assert "not implemented for MPS. Set PYTORCH_ENABLE_MPS_FALLBACK" in caplog.text
+    monkeypatch.setattr(devices, "sys", SimpleNamespace(platform="darwin"))
+    _, found = devices.torch_findings()
+    assert found.name == "training on mps" and found.broken and "CUDA" not in found.detail
+
+
+def test_a_gpu_beside_a_torch_without_cuda_is_mentioned(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(log, "propagate", True)
+    for program in (None, "nvidia-smi"):
+        monkeypatch.setattr(shutil, "which", {"nvidia-smi": program}.get)
+        assert devices.choose_device("auto").type == "cpu"
+        assert ("built without CUDA" in caplog.text) == bool(program)
+
+
+@pytest.mark.parametrize(("own_choice", "threads"), [({}, 1), ({"OMP_NUM_THREADS": "3"}, 3)])
+def test_training_keeps_to_a_containers_quota(own_choice, threads, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    for name, value in ({"LOKY_MAX_CPU_COUNT": "1"} | own_choice).items():  # as a quota would
+        monkeypatch.setenv(name, value)
+    before = torch.get_num_threads()
+    with threadpool_limits():
+        torch.set_num_threads(3)
+        devices.choose_device("cpu")
+        found = torch.get_num_threads()
+    torch.set_num_threads(before)
+    assert found == threads
 
 
 @pytest.mark.parametrize("deterministic", [False, True])
@@ -182,6 +230,13 @@ def test_onednn_changes_no_answer_and_no_gradient():
         with torch.no_grad():
             torch.testing.assert_close(layer(inputs), expected)
             torch.testing.assert_close(layer(inputs[0, 0]), expected[0, 0])
+
+
+def test_a_torch_without_onednns_private_operator_still_works(monkeypatch):
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", lambda: None, raising=False)
+    monkeypatch.setattr(cpu, "_onednn_works", cpu._onednn_works.__wrapped__)
+    with OneDnnLinear(), torch.no_grad():
+        assert torch.nn.Linear(2, 3)(torch.ones(1, 2)).shape == (1, 3)
 
 
 PAGE_FAULTS = """

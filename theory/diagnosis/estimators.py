@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import bdtrc, softmax
 
 from modekit.core.card import Card, Validation
 from modekit.core.scores import Floats, Integers
@@ -79,8 +79,13 @@ def limited_cot(probabilities: Floats, calibration: Calibration, sharpening: flo
 
 
 def moved_by_chance(class_mix: Floats, images: int) -> float:
-    """The expected total variation between a mix of classes and a sample of it."""
-    return float(np.sqrt(class_mix * (1 - class_mix) / (2 * np.pi * images)).sum())
+    """The expected total variation between a mix of classes and a sample of it.
+
+    A binomial count is off by 2 k (1 - p) P(k) on average, where k is the first above its mean.
+    """
+    above = np.minimum(np.floor(images * class_mix) + 1, images)
+    chance = bdtrc(above - 1, images, class_mix) - bdtrc(above, images, class_mix)
+    return float((above * (1 - class_mix) * chance).sum() / images)
 
 
 def sharpened(probabilities: Floats, calibration: Calibration, sharpening: float) -> Floats:

@@ -83,6 +83,7 @@ def _keep_adapted(job: Job, adapted: Adapted, after: Evidence) -> None:
         card = with_validation(card, after.validation)
     teachers = (job.teaching.record,) if job.teaching else ()
     own = {"method": job.settings.method, "teachers": teachers, "adapted": (_record(job, True),)}
+    own["pretrained"] = ()  # the parent's are inherited
     state = adapted.method.state_dict()
     weights = {name: value for name, value in state.items() if name.startswith(KEPT_WEIGHTS)}
     write_model(job.run, weights, describe(adapted.method), card.model_copy(update=own))

@@ -41,6 +41,7 @@ from modekit.train.hardware import distributed
 from modekit.train.hardware.devices import memory_advice
 from modekit.train.hardware.seeds import forked_rng
 from modekit.train.methods.registry import PROBE
+from modekit.train.models.backbones import warn_of_terms
 from modekit.train.probe.folds import judging_rows, leave_sources_out
 from modekit.train.runs.folder import SEARCH, claimed, refuse_if_taken
 
@@ -212,8 +213,9 @@ def _search(search: Search, recipes: list[Recipe]) -> tuple[Candidate, str]:
         )
     winner, reason = choose(state.candidates)
     log.info("Chose %s, as %s", winner.name, reason)
+    own = next(each.settings for each in recipes if each.name == winner.name)
+    warn_of_terms(own.backbone)
     if winner.name not in state.recipes:
-        own = next(each.settings for each in recipes if each.name == winner.name)
         cut = (
             {}
             if own.options["most_images"]

@@ -155,7 +155,7 @@ class Settings(Options):
     seed: int = Field(default=0, ge=0, lt=2**63)
     select_by: Selection | Auto = "accuracy"
     evaluate_every: Count | None = None
-    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     tensorboard: bool = False
     data: DataSettings = DataSettings()

@@ -17,6 +17,7 @@ from modekit.train.data.sources import Sources
 from modekit.train.engine.training import Training
 from modekit.train.engine.validation import fit_temperature
 from modekit.train.fit.restyled import with_restyled
+from modekit.train.models.backbones import pretrained_weights
 
 
 def bare_card(settings: Settings, sources: Sources) -> Card:
@@ -64,6 +65,7 @@ def full_card(
             signatures=Packed.of(signatures(sources.pixels[sample]), "<f2"),
             file_size=typical_size(map(dataset.path, sample)),
         )
-    seen = {"temperature": temperature, "sources": described}
+    pretrained = () if settings.init else pretrained_weights(settings.backbone, settings.model)
+    seen = {"temperature": temperature, "sources": described, "pretrained": pretrained}
     card = bare_card(settings, sources).model_copy(update=seen)
     return with_validation(card, validation)

@@ -172,7 +172,7 @@ class Network(Learner):
         """The epochs, unless the length is given in steps, and the steps."""
         if settings.steps:
             return None, settings.steps
-        fitting = round(_CPU_STEPS / per_epoch) if self.device.type == "cpu" else _MOST_EPOCHS
+        fitting = round(_CPU_STEPS / per_epoch) if self.device.type != "cuda" else _MOST_EPOCHS
         epochs = settings.epochs or max(1, min(_MOST_EPOCHS, fitting))
         return epochs, epochs * per_epoch
 

@@ -44,7 +44,7 @@ def configure(
 
 
 def default_recipe(device: str) -> Flat:
-    return presets()["cpu" if choose_device(device).type == "cpu" else "gpu"]
+    return presets()["gpu" if choose_device(device).type == "cuda" else "cpu"]
 
 
 def inherited_settings(parent: Settings, given: Flat) -> Flat:

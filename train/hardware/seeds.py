@@ -17,5 +17,7 @@ def reseed(seed: int, *purpose: int) -> None:
 
 def forked_rng() -> AbstractContextManager[None]:
     """A driver that is too old counts GPUs that it cannot use."""
+    if torch.backends.mps.is_available():
+        return torch.random.fork_rng([0], device_type="mps")
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return torch.random.fork_rng(range(gpus))

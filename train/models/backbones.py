@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision import models
 
+from modekit.core.console import log
 from modekit.core.errors import InputError
+from modekit.core.provenance import PretrainedWeights
 from modekit.train.config.settings import Flat, ModelSettings, Settings
 from modekit.train.models import small
 from modekit.train.models.insertion import stages
@@ -24,9 +26,11 @@ from modekit.train.models.pretrained import (
     downloading,
     find_blueprint,
     is_registered,
+    provenance,
     say_licence,
     weights_file,
 )
+from modekit.train.models.releases import OPENAI_TERMS
 from modekit.train.models.weights import read_weights, reading_weights
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -60,6 +64,8 @@ def expected_input(name: str, frozen: bool) -> Flat:
     """The settings that feed a backbone as its weights were fed, at 224 pixels or less.
 
     They are the defaults of a short name, and of any timm model that stays `frozen`.
+    timm's `crop_pct` is left out: it suits ImageNet's centred objects, and would hide the border
+    of every image.
     """
     first = member_names(name)[0]
     if not (frozen or first.lower() in SHORT_NAMES) or small_side(first):
@@ -111,6 +117,29 @@ def first_weights_file(name: str, settings: ModelSettings) -> Path | None:
     if not settings.pretrained or small_side(name) or name == "alexnet":
         return None
     return weights_file(name, find_blueprint(name, settings.blueprint))
+
+
+def pretrained_weights(backbone: str, settings: ModelSettings) -> tuple[PretrainedWeights, ...]:
+    """For the card: where each member's first weights came from, unless they were random."""
+    if settings.weights:
+        return (PretrainedWeights(source=Path(settings.weights).name),)
+    return tuple(
+        PretrainedWeights(source=models.AlexNet_Weights.DEFAULT.url)
+        if name == "alexnet"
+        else provenance(name, find_blueprint(name, settings.blueprint))
+        for name in member_names(backbone)
+        if settings.pretrained and not small_side(name)
+    )
+
+
+def warn_of_terms(backbone: str) -> None:
+    """For a backbone that was chosen for the user, and whose makers advise against deploying it."""
+    names = [name for name in member_names(backbone) if name.lower() in SHORT_NAMES]
+    if any(provenance(name, find_blueprint(name)).terms == OPENAI_TERMS for name in names):
+        log.warning(
+            "This model is built on CLIP. %s. For one without it: --method probe --backbone dinov2",
+            OPENAI_TERMS,
+        )
 
 
 def _load(network: nn.Module, weights: str | None) -> nn.Module:

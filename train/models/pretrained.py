@@ -2,19 +2,20 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import timm
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import EntryNotFoundError
-from timm.models._hub import hf_split, load_model_config_from_hf, load_model_config_from_path
+from timm.models._hub import load_model_config_from_path
 
 from modekit.core.console import log
 from modekit.core.errors import InputError, listing
+from modekit.core.provenance import PretrainedWeights
+from modekit.train.models import hub
+from modekit.train.models.releases import OPENAI_LICENCE, OPENAI_TERMS, RELEASES
 
 SHORT_NAMES = {
     "clip": "vit_base_patch32_clip_224.openai",
@@ -66,15 +67,25 @@ def find_blueprint(name: str, stored: str | None = None) -> Blueprint:
     if is_registered(name):
         return _registered(full)
     if full.startswith(_HUB) and not stored:
-        with downloading(name):
-            config, architecture, arguments = load_model_config_from_hf(full.partition(":")[2])
-        return Blueprint(architecture, config, arguments)
+        return _from_hub(name, full.partition(":")[2])
     try:
         if stored:
             return Blueprint(**json.loads(stored)[name])
         config, architecture, arguments = load_model_config_from_path(full.removeprefix(_FOLDER))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{name} has no config.json that timm can use: {error!r}.") from error
+    return Blueprint(architecture, config, arguments)
+
+
+def _from_hub(name: str, address: str) -> Blueprint:
+    """The address keeps the commit of its `config.json`, so the weights come from the same."""
+    repository, revision = _pinned(address)
+    with downloading(name):
+        folder = hub.fetch(repository, ["config.json"], revision).parent
+        config, architecture, arguments = load_model_config_from_path(folder)
+        own = json.loads((folder / "config.json").read_bytes()).get("pretrained_cfg", {})
+    config |= {"source": "hf-hub", "hf_hub_id": f"{repository}@{folder.name}"}
+    config |= {"file": None, "hf_hub_filename": own.get("hf_hub_filename")}
     return Blueprint(architecture, config, arguments)
 
 
@@ -102,30 +113,47 @@ def weights_file(name: str, blueprint: Blueprint) -> Path | None:
         return next((file for file in files if file.is_file()), None)
     if not config.get("hf_hub_id") or config.get("custom_load") == "hf":
         return None
-    repository, revision = hf_split(config["hf_hub_id"])
-    names: tuple[str, ...] = _FILES
-    if own := config.get("hf_hub_filename"):
-        names = (str(Path(own.replace("_pytorch", "")).with_suffix(".safetensors")), own)
-    for file in names:
-        if isinstance(cached := try_to_load_from_cache(repository, file, revision=revision), str):
-            return Path(cached)
     with downloading(name):
-        for file in names[:-1]:
-            with suppress(EntryNotFoundError):
-                return _download(repository, file, revision)
-        return _download(repository, names[-1], revision)
+        return hub.fetch(*_on_hub(config))
 
 
-def _download(repository: str, file: str, revision: str | None) -> Path:
-    size = hf_hub_download(repository, file, revision=revision, dry_run=True).file_size
-    log.info("Downloading %.1f MB from %s", (size or 0) / 1e6, repository)
-    return Path(hf_hub_download(repository, file, revision=revision))
+def _pinned(address: str) -> tuple[str, str | None]:
+    repository, _, revision = address.partition("@")
+    release = RELEASES.get(repository)
+    return repository, revision or (release.revision if release else None)
+
+
+def _on_hub(config: dict[str, Any]) -> tuple[str, tuple[str, ...], str | None]:
+    """The repository, the files that may hold the weights, and the revision."""
+    repository, revision = _pinned(config["hf_hub_id"])
+    names: tuple[str, ...] = _FILES
+    if (release := RELEASES.get(repository)) and release.revision == revision:
+        names = (release.file,)
+    elif own := config.get("hf_hub_filename"):
+        names = (str(Path(own.replace("_pytorch", "")).with_suffix(".safetensors")), own)
+    return repository, names, revision
+
+
+def provenance(name: str, blueprint: Blueprint) -> PretrainedWeights:
+    """It asks no network, so weights that are not pinned have a revision only once downloaded."""
+    config, licence = blueprint.config, blueprint.config.get("license")
+    if not config.get("hf_hub_id"):
+        source = config.get("url") or Path(config.get("file") or name).name
+        return PretrainedWeights(source=source, licence=licence)
+    repository, names, revision = _on_hub(config)
+    if file := hub.cached(repository, names, revision):
+        revision = file.parent.name
+    terms = RELEASES[repository].terms if repository in RELEASES else None
+    if repository.startswith("timm/") and ".openai" in repository:
+        terms = OPENAI_TERMS
+        licence = OPENAI_LICENCE if repository.endswith(".openai") else licence
+    return PretrainedWeights(source=repository, revision=revision, licence=licence, terms=terms)
 
 
 def say_licence(name: str, blueprint: Blueprint) -> None:
-    config = blueprint.config
-    origin = config.get("hf_hub_id") or config.get("file") or config.get("url") or name
-    log.info("Weights: %s. Licence, as timm lists it: %s", origin, config.get("license", "none"))
+    weights = provenance(name, blueprint)
+    terms = f". {weights.terms}" if weights.terms else ""
+    log.info("Weights: %s. Licence: %s%s", weights.source, weights.licence or "unknown", terms)
 
 
 @contextmanager
@@ -135,8 +163,10 @@ def downloading(name: str) -> Iterator[None]:
     except (TypeError, AssertionError, MemoryError):
         raise
     except Exception as error:  # each hub client has errors of its own
+        cause = " ".join(str(error.__cause__ or error).split())[:300]
         raise DownloadError(
-            f"Cannot get pretrained weights for {name}: {' '.join(str(error).split())[:200]}. "
+            f"Cannot get pretrained weights for {name}: "
+            f"{error if isinstance(error, hub.HubError) else cause.rstrip('.')}. "
             "Try again, give a file with --weights FILE, or start from scratch with "
             "--no-pretrained."
         ) from error

@@ -74,7 +74,9 @@ def manifest_of(settings: Settings, data: StrPath, **more: Any) -> Manifest:
     """`inherited` is what a parent's card says of its teachers and sites."""
     if settings.init:
         card = open_run(settings.init).card()
-        more["inherited"] = card.model_dump(mode="json", include={"teachers", "adapted"})
+        more["inherited"] = card.model_dump(
+            mode="json", include={"teachers", "adapted", "pretrained"}
+        )
     stored, code = settings.model_dump(mode="json"), code_of(settings)
     return Manifest(modekit=version("modekit"), data=str(data), settings=stored, code=code, **more)
 

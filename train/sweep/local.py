@@ -18,6 +18,7 @@ from modekit.train.sweep.worker import TASK
 Report = Callable[[Task, str | None], None]
 
 _COMMAND = [sys.executable, "-P", "-c", "from modekit.train.sweep.worker import main; main()"]
+_NEW_GROUP = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)  # Windows has no sessions
 
 
 def threads_each(workers: int, cpus: int | None) -> int:
@@ -37,12 +38,20 @@ def _converse(process: subprocess.Popen[bytes], task: Task) -> list[str]:
     """What the worker prints. Its input stays open until it ends: it stops once that closes."""
     assert process.stdin and process.stdout
     output = b""
-    with suppress(BrokenPipeError), process:
-        process.stdin.write(TASK.dump_json(task) + b"\n")
-        process.stdin.flush()
+    with suppress(OSError), process:
+        with suppress(OSError, ValueError):  # it has died already, or was told to stop
+            process.stdin.write(TASK.dump_json(task) + b"\n")
+            process.stdin.flush()
         output = process.stdout.read()
         process.wait()
     return output.decode(errors="replace").splitlines()
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """The worker ends its step, and saves. On Windows, `terminate` would kill it at once."""
+    assert process.stdin
+    with suppress(OSError):
+        process.stdin.close()
 
 
 def run_locally(tasks: Sequence[Task], report: Report, workers: int, cpus: int | None) -> None:
@@ -59,7 +68,7 @@ def run_locally(tasks: Sequence[Task], report: Report, workers: int, cpus: int |
             if stopped:
                 return "not started"
             environment, pipe = free.get(), subprocess.PIPE
-            # In a session of its own it gets one signal from here, and none from the terminal.
+            # In a session of its own it is stopped from here, and not by the terminal too.
             process = subprocess.Popen(
                 _COMMAND,
                 stdin=pipe,
@@ -67,6 +76,7 @@ def run_locally(tasks: Sequence[Task], report: Report, workers: int, cpus: int |
                 stderr=errors,
                 env=environment,
                 start_new_session=True,
+                creationflags=_NEW_GROUP,
             )
             running.add(process)
         lines = _converse(process, task)
@@ -86,5 +96,5 @@ def run_locally(tasks: Sequence[Task], report: Report, workers: int, cpus: int |
             with starting:
                 stopped = True
                 for process in running:
-                    process.terminate()  # it ends its step, and saves
+                    _stop(process)
             pool.shutdown(cancel_futures=True)

@@ -95,7 +95,7 @@ def _train(task: Task) -> Record:
 def _stop_with_the_sweep() -> None:
     """The sweep holds standard input open, so that ends with it even if it is killed."""
     os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)
+    signal.raise_signal(signal.SIGTERM)  # on Windows, os.kill would call no handler
 
 
 def main() -> None:

@@ -14,12 +14,15 @@ import torch
 from torch.nn import functional as F
 
 from modekit.core import InputError
+from modekit.core.provenance import PretrainedWeights
 from modekit.train import load_run
 from modekit.train.config.settings import ModelSettings
 from modekit.train.methods.registry import resolve
+from modekit.train.models import backbones
 from modekit.train.models.backbones import first_weights_file
 from modekit.train.models.classifier import build_classifier
 from modekit.train.models.pretrained import DownloadError
+from modekit.train.models.releases import OPENAI_TERMS
 from modekit.train.probe import names
 
 OPENAI = "vit_base_patch32_clip_224.openai"
@@ -65,6 +68,16 @@ def test_openais_clip_equals_open_clips(real_names):
 def test_a_backbone_gets_the_input_that_it_expects(given, frame, real_names):
     settings = resolve(given)
     assert (settings.size, settings.fit, settings.interpolation) == frame
+
+
+def test_auto_tells_of_clips_terms(colours, cli, monkeypatch):
+    clip = PretrainedWeights(source="clip", terms=OPENAI_TERMS)
+    monkeypatch.setattr(backbones, "provenance", lambda *_: clip)
+    monkeypatch.setattr("modekit.train.auto.heads.BACKBONES", ("clip",))
+    monkeypatch.setattr("modekit.train.auto.network._TINY_SIDE", 8)
+    small = ["--backbone", "convnet", "--size", 16, "--set", "strength=0.001"]
+    done = cli("train", colours, "--auto", "--sources", "dark,grey", *small)
+    assert "* clip" in done.out and "Warning: This model is built on CLIP" in done.err
 
 
 def test_an_old_run_keeps_the_activation_that_it_was_trained_with(quick, monkeypatch):
