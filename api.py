@@ -123,7 +123,7 @@ class Model:
         """Say what has changed at a site, and how accurate the model likely is there."""
         from modekit.theory import diagnose
 
-        found = site_for(self.loaded, site, options.get("seed", 0))
+        found = site_for(self.loaded, site, options.get("seed", 0), None, options)
         return _call(diagnose, progress, self.loaded, found, **options)
 
     def label(
@@ -132,7 +132,7 @@ class Model:
         """Draw a random sample of a site, and write a page on which to label it."""
         from modekit.core import label
 
-        found = site_for(self.loaded, site, options.get("seed", 0))
+        found = site_for(self.loaded, site, options.get("seed", 0), None, options)
         return _call(label, progress, self.loaded, found, **options)
 
     def adapt(
@@ -165,19 +165,21 @@ class Model:
 
 
 def site_for(
-    model: core.Model, target: Data | None, seed: int, data: StrPath | None = None
+    model: core.Model, target: Data | None, seed: int, data: StrPath | None, options: dict[str, Any]
 ) -> Site:
     """For a run, the target may also be a domain of its data, and is by default its own."""
+    from modekit.core.data.reading import Reading
     from modekit.core.data.site import open_site
     from modekit.core.errors import InputError
 
+    reading = {key: value for key, value in options.items() if key in Reading.__annotations__}
     if hasattr(model, "run") and isinstance(target, str | os.PathLike | None):
         from modekit.train.runs.site import find_site
 
-        return find_site(model, target, seed, data)  # type: ignore[arg-type]
+        return find_site(model, target, seed, data, reading)  # type: ignore[arg-type]
     if target is None:
         raise InputError("An ONNX file needs a folder of images as its --target.")
-    return open_site(target, model.card.classes, seed)
+    return open_site(target, model.card.classes, seed, reading)
 
 
 def _call(function: Any, progress: Progress | None, *arguments: Any, **options: Any) -> Any:
@@ -191,6 +193,15 @@ def _with_settings(function: Any, options: dict[str, Any]) -> dict[str, Any]:
     """The options that the function does not name are settings."""
     from inspect import signature
 
-    named = {key: value for key, value in options.items() if key in signature(function).parameters}
+    from modekit.core.data.reading import Reading
+
+    known = set(signature(function).parameters)
+    if "reading" in known:
+        known |= Reading.__annotations__.keys()
+    else:
+        options = {
+            f"data.{k}" if k in Reading.__annotations__ else k: v for k, v in options.items()
+        }
+    named = {key: value for key, value in options.items() if key in known}
     others = {key: value for key, value in options.items() if key not in named}
     return named | {"settings": others | dict(options.get("settings") or {})}

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
-from modekit.cli.models import AnyModel, Device, Target, open_model, open_target
+from modekit.cli.flags import Given, takes_reading
+from modekit.cli.models import AnyModel, Device, Target, open_model
 from modekit.cli.show import Json, say, table
 from modekit.cli.site import Baseline, FailOn, Report, Seed, conclude, show_site
 from modekit.cli.training import MovedData, OwnMethod
@@ -21,6 +22,7 @@ _FOR_RUNS = (
 )
 
 
+@takes_reading
 def bound(
     context: Context,
     model: AnyModel = None,
@@ -29,6 +31,8 @@ def bound(
     fail_on: FailOn = None,
     report: Report = None,
     data: MovedData = None,
+    *,
+    reading: Given,
     method: OwnMethod = None,
     samples: Annotated[
         int | None, Option(help="Styles in a distance. [default: 300; MODE-A 128]")
@@ -48,6 +52,7 @@ def bound(
 ) -> None:
     """Say how far a site is, and estimate Theorem 2's terms."""
     from modekit import theory
+    from modekit.api import site_for
     from modekit.core.model import is_onnx
     from modekit.core.outputs import protect
 
@@ -56,8 +61,8 @@ def bound(
     if is_onnx(model):
         _warn_of_flags_for_runs(context)
         predictor = open_model(model, device)
-        site = open_target(predictor, target, seed, None)
-        result = theory.diagnose(predictor, site, baseline=baseline, seed=seed)
+        site = site_for(predictor, target, seed, None, reading)
+        result = theory.diagnose(predictor, site, baseline=baseline, seed=seed, **reading)
         result.notes.append("Theorem 2's terms need the run and its images, so they are left out.")
     else:
         from modekit.theory import from_run
@@ -72,6 +77,7 @@ def bound(
             network_samples=network_samples,
             constants=constants,
             seed=seed,
+            **reading,
         )
     if not json:
         show_diagnosis(result)

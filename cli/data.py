@@ -5,60 +5,27 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from modekit.cli.flags import Given, GroupBy, takes_reading
 from modekit.cli.show import Json, print_json, say, table
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A folder of images, or a table.")]
-Layout = Annotated[
-    Literal["auto", "domains", "classes"] | None,
-    Option(help="What the top folders are, where that is ambiguous."),
-]
-Lists = Annotated[
-    str | None, Option(metavar="FOLDER|none", help="Which official split lists to follow.")
-]
-GroupBy = Annotated[
-    str | None,
-    Option(metavar="PATTERN", help="Paths with the same match of this regex stay on one side."),
-]
-
-Columns = Annotated[
-    str | None,
-    Option(metavar="ROLE=NAME,...", help="A table's columns: path=scan,label=finding,domain=ward."),
-]
-Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="Of tables and lists, such as cp1252. [default: utf-8]")
-]
-PixelRange = Annotated[
-    str | None,
-    Option(metavar="LOW,HIGH", help="Black and white in images of more than 8 bits: 0,4095."),
-]
 
 _PROBLEMS_SHOWN = 200
 
 
+@takes_reading
 def check(
     data: Data,
-    layout: Layout = None,
-    lists: Lists = None,
+    *,
+    reading: Given,
     group_by: GroupBy = None,
-    columns: Columns = None,
-    encoding: Encoding = None,
-    pixel_range: PixelRange = None,
     sheet: Annotated[Path | None, Option(metavar="FILE.png", help="Draw a contact sheet.")] = None,
     json: Json = False,
 ) -> None:
     """Count a data set's images, and list its problems."""
     from modekit import core
 
-    result = core.check(
-        data,
-        layout=layout or "auto",
-        lists=lists,
-        group_by=group_by,
-        columns=columns,
-        encoding=encoding,
-        pixel_range=pixel_range,
-        sheet=sheet,
-    )
+    result = core.check(data, group_by=group_by, sheet=sheet, **reading)
     if json:
         return print_json(result)
     say(f"Layout: {result.layout}\n")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from modekit.cli.data import Columns, Encoding, Layout, Lists
+from modekit.cli.flags import Given, PixelRange, takes_reading
 from modekit.cli.models import Device, open_model
 from modekit.cli.show import Json, percent, print_json, say, table
 from modekit.cli.training import MovedData, RunFolder
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _MISTAKES_SHOWN = 10
 
 
+@takes_reading
 def export(
     run: RunFolder = None,
     out: Annotated[
@@ -50,6 +51,8 @@ def export(
     triton: Annotated[
         Path | None, Option(metavar="FOLDER", help="Also add it to a Triton model repository.")
     ] = None,
+    *,
+    reading: Given,
     json: Json = False,
 ) -> None:
     """Write a run as one verified ONNX file."""
@@ -69,6 +72,7 @@ def export(
         labelled=labelled,
         min_confidence=min_confidence,
         triton=triton,
+        **reading,
     )
     if json:
         return print_json(result)
@@ -111,6 +115,7 @@ def predict(
         float | None, Option(help="Mark those below as uncertain. [default: the file's]")
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Keep the rows that --out has.")] = False,
+    pixel_range: PixelRange = None,
     device: Device = "auto",
     batch_size: Annotated[int | None, Option(help="[default: 8 on a CPU, 64 on a GPU]")] = None,
     json: Json = False,
@@ -129,6 +134,7 @@ def predict(
             min_confidence=min_confidence,
             resume=resume,
             keep=json,
+            pixel_range=pixel_range,
             device=device,
             batch_size=batch_size,
         )
@@ -149,6 +155,7 @@ def _exit_if_any(failures: "list[Failure]") -> None:
         raise Exit(2)
 
 
+@takes_reading
 def evaluate(
     model: Annotated[Path, Argument(metavar="RUN|MODEL.onnx")],
     folder: Annotated[Path, Argument(metavar="FOLDER", help="Labelled images, or a table.")],
@@ -164,10 +171,8 @@ def evaluate(
     include_seen: Annotated[
         bool, Option("--include-seen", help="Also score images that it was trained on.")
     ] = False,
-    layout: Layout = None,
-    lists: Lists = None,
-    columns: Columns = None,
-    encoding: Encoding = None,
+    *,
+    reading: Given,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
@@ -181,10 +186,7 @@ def evaluate(
         confusion=confusion,
         mistakes=mistakes,
         report=report,
-        layout=layout or "auto",
-        lists=lists,
-        columns=columns,
-        encoding=encoding,
+        **reading,
     )
     print_json(result) if json else _show(result)
     if report and not json:

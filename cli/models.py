@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 if TYPE_CHECKING:
     from modekit.core import Model
-    from modekit.core.data.site import Site
 
 DeviceName = Literal["auto", "cpu", "cuda", "tensorrt"]
 Device = Annotated[DeviceName, Option(help="Where the model runs.")]
@@ -23,9 +22,3 @@ def open_model(path: Path | None, device: DeviceName) -> "Model":
     from modekit.core.model import as_model
 
     return as_model(path, device)
-
-
-def open_target(model: "Model", target: str | None, seed: int, data: Path | None) -> "Site":
-    from modekit.api import site_for
-
-    return site_for(model, target, seed, data)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from modekit.cli.flags import PixelRange
 from modekit.cli.models import Device
 
 
@@ -19,6 +20,7 @@ def serve(
     max_megapixels: Annotated[float, Option(help="Of an image.")] = 64,
     max_queue: Annotated[int, Option(help="Images under way, over all requests.")] = 256,
     timeout: Annotated[float, Option(help="Seconds in which a body must arrive.")] = 30,
+    pixel_range: PixelRange = None,
     device: Device = "auto",
     batch_size: Annotated[int | None, Option(help="[default: 8 on a CPU, 64 on a GPU]")] = None,
     threads: Annotated[
@@ -45,6 +47,7 @@ def serve(
             port=port,
             name=name,
             limits=server.Limits(max_megabytes, max_megapixels, max_queue, timeout),
+            pixel_range=pixel_range,
             device=device,
             batch_size=batch_size,
             threads=threads,

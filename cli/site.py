@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Exit, Option
 
-from modekit.cli.models import AnyModel, Device, Target, open_model, open_target
+from modekit.cli.flags import Given, takes_reading
+from modekit.cli.models import AnyModel, Device, Target, open_model
 from modekit.cli.options import Assignments, SettingFlags
 from modekit.cli.show import Json, percent, print_json, say, table
 from modekit.cli.training import MovedData, RunFolder
@@ -29,6 +30,7 @@ _Labels = Annotated[
 _ALARM = 3
 
 
+@takes_reading
 def diagnose(
     model: AnyModel = None,
     target: Target = None,
@@ -40,23 +42,27 @@ def diagnose(
     fail_on: FailOn = None,
     report: Report = None,
     data: MovedData = None,
+    *,
+    reading: Given,
     device: Device = "auto",
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
     """Say what has changed at a site, and how accurate the model likely is there."""
     from modekit import theory
+    from modekit.api import site_for
     from modekit.core.outputs import protect
 
     protect(report, "report")
     opened = open_model(model, device)
     result = theory.diagnose(
         opened,
-        open_target(opened, target, seed, data),
+        site_for(opened, target, seed, data, reading),
         baseline=baseline,
         referee=open_model(referee, device) if referee else None,
         labels=labels,
         seed=seed,
+        **reading,
     )
     if not json:
         show_site(result)
@@ -99,32 +105,37 @@ def show_site(d: "Diagnosis") -> None:
         say(f"Note: {note}")
 
 
+@takes_reading
 def label(
     model: AnyModel = None,
     target: Target = None,
     count: Annotated[int, Option(help="The images to draw.")] = 50,
     out: Annotated[Path, Option(metavar="FILE.csv")] = Path("labels.csv"),
     data: MovedData = None,
+    *,
+    reading: Given,
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
     """Draw a random sample of a site, and write a page on which to label it."""
     from modekit import core
+    from modekit.api import site_for
     from modekit.core.console import command_line
     from modekit.core.run import run_of
 
     opened = open_model(model, "cpu")
-    site = open_target(opened, target, seed, data)
-    result = core.label(opened, site, count=count, out=out)
+    site = site_for(opened, target, seed, data, reading)
+    result = core.label(opened, site, count=count, out=out, **reading)
     if json:
         return print_json(result)
     say(f"Drew {result.images} images. Open {result.page} in a browser, and label them.")
     say(f"Save its file over {result.path}, or fill that in by hand. Then:")
     own = run.path if (run := run_of(opened)) else model
     words = ["modekit", "diagnose", own, "--target", site.name, "--labels", result.path]
-    say(f"  {command_line(words + ['--seed', seed] * bool(seed))}")
+    say(f"  {command_line([*words, *site.flags(), *['--seed', seed] * bool(seed)])}")
 
 
+@takes_reading
 def adapt(
     run: RunFolder = None,
     target: Target = None,
@@ -136,6 +147,8 @@ def adapt(
     steps: Annotated[int | None, Option(help="[default: 200]")] = None,
     assignments: Assignments = None,
     data: MovedData = None,
+    *,
+    reading: Given,
     device: Annotated[str | None, Option(metavar="DEVICE", help="[default: auto]")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with one that stopped.")] = False,
     json: Json = False,
@@ -155,12 +168,14 @@ def adapt(
         data=data,
         settings=SettingFlags(dict(flags), assignments or []).merged(),
         resume=resume,
+        **reading,
     )
-    print_json(result) if json else _show_adapted(result)
+    print_json(result) if json else _show_adapted(result, reading)
 
 
-def _show_adapted(result: "AdaptResult") -> None:
+def _show_adapted(result: "AdaptResult", reading: Given) -> None:
     from modekit.core.console import command_line
+    from modekit.core.data.reading import flags_of
 
     def column(scores: "AdaptScores") -> list[str]:
         interval = " to ".join(f"{end:.0%}" for end in scores.site_interval or ())
@@ -178,5 +193,6 @@ def _show_adapted(result: "AdaptResult") -> None:
         say(note)
     say(f"Run: {result.run}" + (", with the parent's weights" if result.kept == "parent" else ""))
     if result.after.site_accuracy is None:
-        say(f"To be sure, label 50 images: {command_line(['modekit', 'label', result.run])}")
+        words = ["modekit", "label", result.run, *flags_of(reading)]
+        say(f"To be sure, label 50 images: {command_line(words)}")
     say(f"To deploy it: {command_line(['modekit', 'export', result.run])}")

@@ -14,6 +14,7 @@ PixelRange = tuple[float, float]
 Samples = NDArray[Any]
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_TIFF_KINDS = (("MINISBLACK", 1), ("MINISWHITE", 1), ("RGB", 3), ("RGB", 4))
 _BAND_PIXELS = 2**20
 _PNG_BIT_DEPTH = 24  # the place of that byte in the file
 
@@ -41,6 +42,9 @@ def deep_samples(image: Image.Image, file: IO[bytes] | None = None) -> Samples |
         values = np.empty((image.height, image.width), dtype)
         for rows in bands(*values.shape):
             values[rows] = image.crop((0, rows.start, image.width, rows.stop))
+        tags = image.getexif() if image.format == "TIFF" else {}
+        if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # Pillow inverts 8 bits alone
+            return _inverted(values, int(np.max(tags[ExifTags.Base.BitsPerSample])))
         return values
     if file and image.format == "TIFF":
         bits = np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 1))
@@ -67,7 +71,7 @@ def read_tiff(file: IO[bytes], max_pixels: float = math.inf) -> tuple[Samples, i
         if page.imagewidth * page.imagelength > min(max_pixels, Image.MAX_IMAGE_PIXELS or math.inf):
             raise Image.DecompressionBombError
         colours = getattr(page.photometric, "name", "unknown")
-        if (colours, page.samplesperpixel) not in (("MINISBLACK", 1), ("RGB", 3), ("RGB", 4)):
+        if (colours, page.samplesperpixel) not in _TIFF_KINDS:
             raise UnsupportedImage(
                 f"a TIFF with {page.samplesperpixel} channels ({colours}): save it as grey or RGB"
             )
@@ -77,9 +81,28 @@ def read_tiff(file: IO[bytes], max_pixels: float = math.inf) -> tuple[Samples, i
             name = getattr(page.compression, "name", page.compression)
             raise UnsupportedImage(f"a TIFF whose compression ({name}) has no decoder installed")
         values = page.asarray(maxworkers=1)
+        if colours == "MINISWHITE":
+            values = _inverted(values, page.bitspersample)
         planar = page.axes.startswith("S")
         orientation = int(page.tags.valueof("Orientation", 1))
         return np.moveaxis(values, 0, -1) if planar else values, orientation
+
+
+def _inverted(values: Samples, bits: int) -> Samples:
+    """For a TIFF in which zero is white."""
+    white = {"u": 2**bits - 1, "i": -1, "f": 1}[values.dtype.kind]
+    return np.subtract(white, values, out=values if values.flags.writeable else None)
+
+
+def fitting_range(low: float, high: float) -> PixelRange | None:
+    """For images whose values run from `low` to `high`. None where the default suits them."""
+    whole = float(low).is_integer() and float(high).is_integer() and high > 1
+    for bits in (8, 10, 12, 14, 16) if whole else (0,):
+        white = max(1, 2**bits - 1)
+        if low >= 0 and high <= white and high - low >= white / 5:
+            return None if bits in (0, 16) else (0, white)
+    margin = (high - low) / 10  # for the images that were not looked at
+    return (max(0, low - margin) if low >= 0 else low - margin), high + margin
 
 
 def eight_bit(values: Samples, pixel_range: PixelRange | None) -> NDArray[np.uint8]:
@@ -93,7 +116,7 @@ def eight_bit(values: Samples, pixel_range: PixelRange | None) -> NDArray[np.uin
     if pixel_range is None and np.nanmax(values) > high:
         raise UnsupportedImage(
             f"its values run from {np.nanmin(values):g} to {np.nanmax(values):g}, so white is "
-            "unknown: check and train with --pixel-range LOW,HIGH"
+            "unknown: give --pixel-range LOW,HIGH"
         )
     levels = np.empty(values.shape, np.uint8)
     for rows in bands(*values.shape[:2]):

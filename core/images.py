@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from modekit.core import depth
+from modekit.core import depth, dicom
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath, open_bytes
 
@@ -36,6 +36,7 @@ _HEIF_SUFFIXES, _HEIF_BRANDS = (".heic", ".heif"), (b"ftyphei", b"ftypmif")
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp"),
     *(".avif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm", *_HEIF_SUFFIXES),
+    *dicom.SUFFIXES,
 )
 # What the decoders raise on damaged files.
 _DAMAGE = (
@@ -150,6 +151,10 @@ def stored_range(path: str) -> depth.PixelRange | None:
 
 
 def _decode(file: IO[bytes], frame: Frame, max_pixels: int) -> Pixels:
+    if dicom.is_dicom(file):
+        if (levels := dicom.shown(file, frame.pixel_range, max_pixels)) is None:
+            raise Image.DecompressionBombError
+        return _render(Image.fromarray(levels), frame)
     try:
         return _decode_with_pillow(file, frame, max_pixels)
     except _DAMAGE as error:
@@ -158,6 +163,7 @@ def _decode(file: IO[bytes], frame: Frame, max_pixels: int) -> Pixels:
         if signature in depth.TIFF_SIGNATURES:
             values, orientation = depth.read_tiff(file, max_pixels)
             image = Image.fromarray(depth.eight_bit(values, frame.pixel_range))
+            image.format = "TIFF"
             image.getexif()[_ORIENTATION] = orientation
             return _render(image, frame)
         cut_jpeg = signature.startswith(_JPEG_START) and "truncated" in str(error)
@@ -247,7 +253,9 @@ def _from_array(array: Pixels) -> Image.Image:
 
 
 def _render(image: Image.Image, frame: Frame, file: IO[bytes] | None = None) -> Pixels:
-    image = _eight_bit(image, frame.pixel_range, file)
+    tiff, image = image.format == "TIFF", _eight_bit(image, frame.pixel_range, file)
+    if tiff and _has_fourth_band(image):
+        image = image.convert("RGB")
     with suppress(*_DAMAGE):  # cameras write malformed EXIF, and viewers put up with it
         ImageOps.exif_transpose(image, in_place=True)
     profile = image.info.get("icc_profile")
@@ -263,6 +271,30 @@ def _render(image: Image.Image, frame: Frame, file: IO[bytes] | None = None) -> 
         canvas.paste(image, ((width - image.width) // 2, (height - image.height) // 2))
         image = canvas
     return np.array(image)
+
+
+def _has_fourth_band(image: Image.Image) -> bool:
+    """Some programs call an infrared band alpha. Real transparency leaves a part fully opaque."""
+    if image.mode != "RGBA":
+        return False
+    counts = np.array(image.getchannel("A").histogram()) / prod(image.size)
+    return bool(counts[250:].sum() < 0.01 and counts[1:].sum() > 0.5)
+
+
+def dropped_content(path: str) -> str | None:
+    """What a file has beside the picture that is read, if anything."""
+    with suppress(*_DAMAGE, Image.DecompressionBombError), open_bytes(path) as file:
+        if dicom.is_dicom(file):
+            return f"{count} frames" if (count := dicom.frames_of(file)) > 1 else None
+        image = open_header(file)
+        if image.format != "MPO" and (count := getattr(image, "n_frames", 1)) > 1:
+            return f"{count} frames or pages"
+        bands = (
+            image.getexif().get(ExifTags.Base.SamplesPerPixel, 1) if image.format == "TIFF" else 1
+        )
+        if bands > 3 and (image.mode in ("RGB", "RGBX") or _has_fourth_band(image)):
+            return f"{bands} bands"
+    return None
 
 
 def _placement(image: Image.Image, frame: Frame) -> tuple[tuple[int, int], _Box]:

@@ -108,7 +108,7 @@ def file_id(path: str) -> int:
     They are 0 if it cannot be read.
     """
     with suppress(OSError, ValueError):
-        if os.path.isfile(path):
+        if os.path.isfile(path):  # noqa: PTH113 (speed)
             with open(path, "rb", buffering=0) as file:  # noqa: PTH123
                 hashed = sha256()
                 while part := file.read(2**16):  # `file_digest` is slow for small files

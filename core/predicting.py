@@ -15,8 +15,9 @@ from modekit.core.data.dataset import Problem
 from modekit.core.data.listing import list_images
 from modekit.core.errors import InputError
 from modekit.core.images import Frame, ImageSource, Pixels, load_image
-from modekit.core.loading import batched, cores, map_ahead
+from modekit.core.loading import batched, cores, is_blank, map_ahead
 from modekit.core.model import Features, Model, Probabilities, outputs_of
+from modekit.core.predictions import warn_of_blank
 from modekit.core.results import image_frame
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class Prediction:
     """`probabilities` follows the card's classes. `path` is None for an image in memory.
 
     `uncertain` is None unless the file holds a threshold, and `novelty` and `unknown` are None
-    unless it was exported with `--unknown`.
+    unless it was exported with `--unknown`. A `blank` image decodes to nearly one colour.
     """
 
     path: str | None
@@ -42,6 +43,7 @@ class Prediction:
     uncertain: bool | None = None
     novelty: float | None = None
     unknown: bool | None = None
+    blank: bool = False
 
 
 class PredictionList(list[Prediction]):
@@ -59,6 +61,7 @@ class PredictionList(list[Prediction]):
         """A row for each image, with a column for each class's probability."""
         flags = ("uncertain", "novelty", "unknown")
         used = [name for name in flags if self and getattr(self[0], name) is not None]
+        used += ["blank"] * any(each.blank for each in self)
         columns = {k: [getattr(p, k) for p in self] for k in ("path", "label", "confidence", *used)}
         return image_frame(columns, self.classes, [each.probabilities for each in self])
 
@@ -68,6 +71,7 @@ def predict_images(model: Model, images: Images) -> PredictionList:
     for paths, pixels in load_batches(images, model.card.frame, "Predicting"):
         pairs = zip(paths, predict_pixels(model, pixels), strict=True)
         found.extend(replace(prediction, path=path) for path, prediction in pairs)
+    warn_of_blank([each.path or "an image" for each in found if each.blank], model.card.frame)
     return found
 
 
@@ -83,16 +87,16 @@ def embed_images(model: Model, images: Images) -> Features:
 def predict_pixels(model: Model, images: Pixels) -> list[Prediction]:
     outputs = outputs_of(model, images)
     novelties = [None] * len(images) if outputs.novelty is None else outputs.novelty.tolist()
-    pairs = zip(outputs.probabilities, novelties, strict=True)
-    return [_prediction(model.card, row, novelty) for row, novelty in pairs]
+    found = zip(outputs.probabilities, novelties, map(is_blank, images), strict=True)
+    return [_prediction(model.card, *each) for each in found]
 
 
-def _prediction(card: Card, row: Probabilities, novelty: float | None) -> Prediction:
+def _prediction(card: Card, row: Probabilities, novelty: float | None, blank: bool) -> Prediction:
     confidence = float(row.max())
     uncertain = None if card.min_confidence is None else card.is_uncertain(confidence)
     unknown = None if novelty is None or not card.unknown else novelty > card.unknown.threshold
     return Prediction(
-        None, card.classes[row.argmax()], confidence, row, uncertain, novelty, unknown
+        None, card.classes[row.argmax()], confidence, row, uncertain, novelty, unknown, blank
     )
 
 

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from modekit.core.console import Bar, log
 from modekit.core.data.dataset import DomainDataset
-from modekit.core.images import Pixels
-from modekit.core.loading import KEY, Failure, Keys, identified
+from modekit.core.data.problems import blank_problems
+from modekit.core.images import Frame, Pixels
+from modekit.core.loading import KEY, Failure, Keys, identified, is_blank
 from modekit.core.model import Features, Model, Probabilities, outputs_of
 from modekit.core.scores import (
     UNLABELLED,
@@ -28,7 +29,7 @@ class Predictions:
 
     `rows` are the images' places in their data set. `probabilities` has no columns where they
     were not kept. `novelty` and `features` are there if the model gives them, and the latter
-    were asked for. `keys` are there if the images were read from their files.
+    were asked for. `keys` and `blank` are there if the images were read from their files.
     """
 
     rows: Integers
@@ -41,6 +42,7 @@ class Predictions:
     novelty: Floats | None = None
     features: Features | None = None
     keys: Keys = field(default_factory=lambda: np.zeros(0, KEY))
+    blank: NDArray[np.bool_] | None = None
 
     @classmethod
     def of(
@@ -110,6 +112,13 @@ class Predictions:
         return np.array([np.bincount(row, minlength=classes) for row in rows])
 
 
+def warn_of_blank(paths: list[str], frame: Frame) -> None:
+    """A model gives such images a class all the same."""
+    problems = blank_problems(paths, frame)
+    for problem in problems[:1]:
+        log.warning("%s%s", problem, f", and so do {len(problems) - 1} more" * (len(problems) > 1))
+
+
 def predict_rows(
     model: Model,
     dataset: DomainDataset,
@@ -130,7 +139,8 @@ def predict_rows(
             answers, features = outputs.probabilities, outputs.features if keep_features else None
             kept = answers if keep_probabilities else answers[:, :0].copy()
             best = answers.argmax(axis=1), answers.max(axis=1)
-            parts.append((*best, kept, outputs.novelty, features, keys[batch.readable]))
+            own = keys[batch.readable], np.array(list(map(is_blank, batch.images)), bool)
+            parts.append((*best, kept, outputs.novelty, features, *own))
             if inspect:
                 inspect(batch.images)
             readable += batch.readable
@@ -143,6 +153,7 @@ def predict_rows(
         None if column[0] is None else np.concatenate(column) for column in zip(*parts, strict=True)
     ]
     predicted, confidence, probabilities, *extra = columns
+    warn_of_blank(extra[-2]["path"][extra[-1]].tolist(), model.card.frame)
     labels, domains = dataset.labels_among(model.card.classes)[rows], dataset.domains[rows]
     return Predictions(
         rows, labels, domains, predicted, confidence, probabilities, failures, *extra

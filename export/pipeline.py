@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, Unpack, get_args
 
 import numpy as np
 import onnx
 
 from modekit.core.card import METADATA_KEY, Card
 from modekit.core.console import log
+from modekit.core.data.reading import Reading, with_range
 from modekit.core.errors import InputError, ModekitError
 from modekit.core.errors import unknown as unknown_name
 from modekit.core.files import StrPath, remove_partials, replacing
@@ -73,6 +74,7 @@ def export(
     labelled: StrPath | None = None,
     min_confidence: float | None = None,
     triton: StrPath | None = None,
+    **reading: Unpack[Reading],
 ) -> ExportResult:
     """Write a run, by default the last one, as an ONNX file. It gets its name once it is verified.
 
@@ -89,6 +91,7 @@ def export(
         labelled: The images to choose that on. By default the sources' validation images.
         min_confidence: Or store this confidence.
         triton: A model repository, to which the file is added under its own name.
+        reading: How to read `labelled`, as for `check`. The file stores a `pixel_range`.
 
     Returns:
         The file's path and size, and how closely it follows the torch model.
@@ -103,7 +106,7 @@ def export(
     model = load_run(run, device="cpu", method=method)
     path = _destination(model, out, precision)
     in_triton = None if triton is None else place_in(Path(triton), path)
-    site = None if labelled is None else threshold.index_labelled(labelled, model.card)
+    site = None if labelled is None else threshold.index_labelled(labelled, model.card, reading)
     images = RunImages(model.run, model.card.frame, data)
     on_validation = accuracy is not None and site is None
     if data is not None or precision != "fp32" or unknown or on_validation:
@@ -111,8 +114,9 @@ def export(
     scored = precision != "fp32" or on_validation
     rows = _sample(images.validation, _SCORED_IMAGES if scored else _COMPARED_IMAGES)
 
+    ranged = with_range(model, reading.get("pixel_range")).card
     adapted = tuple(each.shortened() for each in model.card.adapted)
-    card = model.card.model_copy(update={"precision": precision, "adapted": adapted})
+    card = ranged.model_copy(update={"precision": precision, "adapted": adapted})
     novelty = kept = None
     if unknown:
         novelty, rule = fit_novelty(model, images, false_alarms)

@@ -6,6 +6,7 @@ from modekit.core.card import Card
 from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset
 from modekit.core.data.index import index_dataset
+from modekit.core.data.reading import Reading, index_options
 from modekit.core.errors import InputError
 from modekit.core.evaluation import predict_labelled, unseen
 from modekit.core.evaluation.rules import threshold_for
@@ -27,8 +28,8 @@ def check_request(accuracy: float | None, min_confidence: float | None, labelled
         raise InputError("--labelled needs --accuracy, the accuracy to choose a threshold for.")
 
 
-def index_labelled(folder: StrPath, card: Card) -> DomainDataset:
-    dataset = index_dataset(folder, model_classes=card.classes)
+def index_labelled(folder: StrPath, card: Card, reading: Reading) -> DomainDataset:
+    dataset = index_dataset(folder, model_classes=card.classes, **index_options(reading))
     for problem in dataset.problems:
         log.warning("%s", problem)
     return dataset

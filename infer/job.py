@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Literal, TextIO, get_args
 from modekit.core.console import Bar, log
 from modekit.core.data.dataset import Problem
 from modekit.core.data.listing import count_images, list_images
+from modekit.core.data.reading import GivenRange, with_range
 from modekit.core.errors import InputError, unknown
 from modekit.core.files import StrPath, check_output, naming, sole_writer
 from modekit.core.images import is_image_name
 from modekit.core.loading import Failure
 from modekit.core.outputs import protect
+from modekit.core.predictions import warn_of_blank
 from modekit.core.results import Brief
 from modekit.infer.predictor import Predictor
 from modekit.infer.resume import ExistingRows, note_model
@@ -57,6 +59,7 @@ def predict(
     min_confidence: float | None = None,
     resume: bool = False,
     keep: bool | None = None,
+    pixel_range: GivenRange = None,
     device: Device = "auto",
     batch_size: int | None = None,
 ) -> PredictResult:
@@ -72,6 +75,7 @@ def predict(
         min_confidence: Mark the rows below it as uncertain. By default the file's, if it has one.
         resume: Keep the rows that `out` has, and predict only the other paths.
         keep: Return the rows too. It is the default where there is no `out`.
+        pixel_range: Black and white in images of more than 8 bits, in place of the file's.
         device: `auto`, `cpu`, `cuda` or `tensorrt`.
         batch_size: By default 8 on a CPU, and 64 on a GPU.
 
@@ -92,12 +96,13 @@ def predict(
     if resume and not isinstance(target, Path):
         raise InputError("--resume needs --out, the file to go on with.")
     predictor = Predictor(model, device=device, batch_size=batch_size, threads=1)
+    predictor = with_range(predictor, pixel_range)
     columns = Columns.of(predictor.card, top_k, probabilities, min_confidence)
     total = count_images(arguments)
 
     problems: list[Problem] = []
     waiting, resumed, end = list_images(arguments, problems), 0, 0
-    rows, failures, images = [], [], 0
+    rows, failures, images, blank = [], [], 0, list[str]()
     with ExitStack() as stack:
         if isinstance(target, Path) and (target.is_file() or not target.exists()):
             if not resume:  # which checks more closely
@@ -119,12 +124,14 @@ def predict(
                 failures.append(outcome)
                 continue
             images += 1
+            blank += [str(outcome.path)] * outcome.blank
             row = columns.row(outcome)
             if file:
                 file.write(line(row, format))
                 file.flush()
             if keep or (keep is None and not file):
                 rows.append(row)
+    warn_of_blank(blank, predictor.card.frame)
     for problem in problems:
         log.warning("%s", problem)
     failures += (Failure(p.path, p.message) for p in problems if p.kind == "unreadable")

@@ -38,6 +38,8 @@ class Columns:
         row: Row = {"path": prediction.path, "label": prediction.label, "confidence": confidence}
         if self.min_confidence is not None:
             row["uncertain"] = confidence < self.min_confidence
+        if prediction.blank:  # no column, so that a CSV file has the same ones for any images
+            row["blank"] = True
         if self.unknown:
             row |= {
                 "unknown": prediction.unknown,
@@ -60,7 +62,9 @@ class Columns:
 
 
 def flat(row: Row) -> Row:
-    cells = {key: value for key, value in row.items() if key not in ("top", "probabilities")}
+    cells = {
+        key: value for key, value in row.items() if key not in ("top", "probabilities", "blank")
+    }
     for rank, guess in enumerate(row.get("top", [])[1:], 2):
         cells |= {f"{key}_{rank}": value for key, value in guess.items()}
     return cells | {f"p_{name}": value for name, value in row.get("probabilities", {}).items()}

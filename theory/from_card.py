@@ -1,6 +1,9 @@
 """The diagnosis of a site by any model, from its card alone."""
 
+from typing import Unpack
+
 from modekit.core.data.index import Data
+from modekit.core.data.reading import Reading, with_range
 from modekit.core.data.site import Site, open_site
 from modekit.core.files import StrPath
 from modekit.core.model import Model, as_model
@@ -16,6 +19,7 @@ def diagnose(
     referee: Model | StrPath | None = None,
     labels: StrPath | None = None,
     seed: int = 0,
+    **reading: Unpack[Reading],
 ) -> Diagnosis:
     """Say how a site differs from a model's sources, and estimate the accuracy there.
 
@@ -26,6 +30,7 @@ def diagnose(
         referee: A stronger model with the same classes, whose answers judge this one's.
         labels: The CSV file of `label`, filled in. The range then has a stated coverage.
         seed: Decides which images are sampled.
+        reading: How to read the images and the tables, as for `check`.
 
     Returns:
         The verdict, the changes, the estimate and the advice, without Theorem 2's terms.
@@ -34,6 +39,8 @@ def diagnose(
         InputError: Fewer than 50 images of the target or the baseline can be read, the referee
             has other classes, or the labels name an unknown image or class.
     """
-    model, referee = as_model(model), None if referee is None else as_model(referee)
-    site = open_site(target, model.card.classes, seed)
+    given = reading.get("pixel_range")
+    model = with_range(as_model(model), given)
+    referee = None if referee is None else with_range(as_model(referee), given)
+    site = open_site(target, model.card.classes, seed, reading)
     return Diagnosis.of(assess_site(model, site, baseline, seed, referee, labels))

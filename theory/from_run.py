@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from modekit.core.console import log
+from modekit.core.data.reading import Reading, with_range
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath
 from modekit.core.run import Run
@@ -32,6 +34,7 @@ def bound(
     constants: Constants | None = None,
     device: str = "auto",
     seed: int = 0,
+    **reading: Unpack[Reading],
 ) -> Diagnosis:
     """Estimate Theorem 2's terms for a run and a target, beside all that `diagnose` gives.
 
@@ -45,6 +48,7 @@ def bound(
         constants: What epsilon assumes.
         device: `auto`, `cpu` or `cuda`.
         seed: Decides every sample.
+        reading: How to read the target, as for `check`.
 
     Returns:
         A diagnosis with all its fields.
@@ -56,8 +60,9 @@ def bound(
         if count is not None and not 10 <= count <= MAX_POINTS // 2:
             raise InputError(f"{name} must lie between 10 and {MAX_POINTS // 2}, not {count}.")
     model = run if isinstance(run, TrainedModel) else load_run(run, device=device)
+    model = with_range(model, reading.get("pixel_range"))
     images = RunImages(model.run, model.card.frame, data).required()
-    site = find_site(model, target, seed, data)
+    site = find_site(model, target, seed, data, reading)
     found = assess_site(model, site, baseline, seed)
     asked = site.paths, samples, network_samples, constants or Constants(), seed
     adaptation = model.run.manifest().adapt

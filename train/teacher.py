@@ -10,6 +10,7 @@ import torch
 from modekit.core.card import TeacherRecord
 from modekit.core.comparison import columns_for
 from modekit.core.data.dataset import DomainDataset
+from modekit.core.data.reading import GivenRange, with_range
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath
 from modekit.core.model import Model, Probabilities, as_model, is_onnx
@@ -65,11 +66,13 @@ def cached_model(model: Model, cache: Path | None) -> CachedModel | None:
     return CachedModel(card, caches, classifier.head)
 
 
-def open_teacher(path: StrPath, cache: Path | None, device: torch.device) -> Teacher:
+def open_teacher(
+    path: StrPath, cache: Path | None, device: torch.device, pixel_range: GivenRange = None
+) -> Teacher:
     """A probe shares the cached features of its own run, so it encodes only new images."""
     digest, name = model_digest(path), Path(path).resolve().name
     model = as_model(path, "auto" if is_onnx(path) and device.type != "cpu" else str(device))
-    card = model.card
+    card = (model := with_range(model, pixel_range)).card
     record = TeacherRecord(
         name=name,
         digest=digest,

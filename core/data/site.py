@@ -2,16 +2,18 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 
 from modekit.core.data.dataset import DomainDataset
 from modekit.core.data.index import Data, index_dataset
+from modekit.core.data.reading import flags_of, index_options
 from modekit.core.errors import InputError
-from modekit.core.files import open_bytes
+from modekit.core.files import StrPath, open_bytes
 from modekit.core.scores import Integers
 
 MIN_IMAGES = 50
@@ -22,28 +24,41 @@ _FINGERPRINT_BYTES = 2048
 
 @dataclass(frozen=True)
 class Site:
-    """`order` has the rows of `dataset` to sample, of which any beginning is a random sample."""
+    """`order` has the rows of `dataset` to sample, of which any beginning is a random sample.
+
+    `reading` are the options that it was read with, and `data` the new place of a run's data set.
+    """
 
     name: str
     dataset: DomainDataset
     order: Integers
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    data: StrPath | None = None
 
     @classmethod
     def of(cls, name: str, dataset: DomainDataset, seed: int) -> "Site":
         paths = [dataset.path(row) for row in range(len(dataset))]
         return cls(name, dataset, np.array(_shuffle(paths, name, seed)))
 
+    def flags(self) -> list[str]:
+        """With which another command reads it alike."""
+        return flags_of({**self.reading, "data": self.data})
+
     @property
     def paths(self) -> list[str]:
         return [self.dataset.path(row) for row in self.order]
 
 
-def open_site(place: Data | Site, classes: Collection[str], seed: int) -> Site:
+def open_site(
+    place: Data | Site, classes: Collection[str], seed: int, reading: Mapping[str, Any] = {}
+) -> Site:
     """Any folder of images, or a table. A folder named after a class labels what it holds."""
     if isinstance(place, Site):
         return place
-    dataset = index_dataset(place, model_classes=classes, require_labels=False)
-    return Site.of(dataset.name, dataset, seed)
+    dataset = index_dataset(
+        place, model_classes=classes, require_labels=False, **index_options(reading)
+    )
+    return replace(Site.of(dataset.name, dataset, seed), reading=reading)
 
 
 def require_enough(count: int, finding: str) -> None:

@@ -1,16 +1,18 @@
 """Scoring any model on labelled images."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, fields, replace
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
 from modekit.core import scores
 from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset, Split
-from modekit.core.data.index import Data, Layout, index_dataset
+from modekit.core.data.index import Data, index_dataset
+from modekit.core.data.reading import Reading, index_options, with_range
 from modekit.core.errors import InputError, listing
 from modekit.core.evaluation import rules
 from modekit.core.evaluation.labels import suspect_labels
@@ -37,10 +39,7 @@ def evaluate(
     confusion: StrPath | None = None,
     mistakes: StrPath | None = None,
     report: StrPath | None = None,
-    layout: Layout = "auto",
-    lists: str | None = None,
-    columns: str | Mapping[str, str] | None = None,
-    encoding: str | None = None,
+    **reading: Unpack[Reading],
 ) -> Evaluation:
     """Score a model on a data set in any layout. Where it has a test split, on that alone.
 
@@ -52,7 +51,7 @@ def evaluate(
         confusion: A picture of the confusion matrix to draw.
         mistakes: A CSV file to write, with the images that the model got wrong.
         report: An HTML page to write, with the scores and a gallery of the mistakes.
-        layout, lists, columns, encoding: How to read the data, as for `check`.
+        reading: How to read the data, as for `check`.
 
     Returns:
         The scores, the mistakes, and the images that entered no score.
@@ -62,15 +61,8 @@ def evaluate(
             model has seen them all.
     """
     _check_outputs(confusion, mistakes, report)
-    model = as_model(model)
-    dataset = index_dataset(
-        folder,
-        layout=layout,
-        lists=lists,
-        columns=columns,
-        encoding=encoding,
-        model_classes=model.card.classes,
-    )
+    model = with_range(as_model(model), reading.get("pixel_range"))
+    dataset = index_dataset(folder, model_classes=model.card.classes, **index_options(reading))
     protect_dataset(confusion, dataset)
     log.info("Layout: %s", dataset.layout)
     for problem in dataset.problems:
@@ -92,6 +84,7 @@ def evaluate(
         trained_on=int(seen.sum()) if seen.any() or run_of(model) else None,
         includes_seen=include_seen and bool(seen.any()),
         adapted_to=model.card.adapted_to,
+        blank=predictions.keys["path"][predictions.blank].tolist(),
     )
     warn_if_few(result.images, result.accuracy_interval, "accuracy")
     if few := [name for name, score in result.per_class.items() if 0 < score.images < _FEW_A_CLASS]:

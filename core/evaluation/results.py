@@ -66,7 +66,8 @@ class Evaluation(Brief):
     `trained_on` counts the images that the model was trained or validated on. They enter no score,
     unless it `includes_seen`. An ONNX file knows only those whose labels `adapt` learned.
     `suspect_labels` come with a run's report, the least plausible first. `adapted_to` are the sites
-    that the model was adapted to, on which a score is not that of an unseen domain.
+    that the model was adapted to, on which a score is not that of an unseen domain. `blank`
+    are the scored images that decode to nearly one colour.
     """
 
     accuracy: float
@@ -87,6 +88,7 @@ class Evaluation(Brief):
     suspect_labels: list[SuspectLabel] | None = None
     adapted_to: tuple[str, ...] = ()
     includes_seen: bool = False
+    blank: list[str] = field(default_factory=list)
 
     _shown = "accuracy balanced_accuracy images"
 

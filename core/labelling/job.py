@@ -6,10 +6,12 @@ from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 from string import ascii_lowercase
+from typing import Unpack
 
 from modekit.core.card import Card
 from modekit.core.console import log
 from modekit.core.data.index import Data
+from modekit.core.data.reading import Reading, with_range
 from modekit.core.data.site import SAMPLE, Site, open_site
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath, write_text
@@ -41,6 +43,7 @@ def label(
     count: int = 50,
     out: StrPath = "labels.csv",
     seed: int = 0,
+    **reading: Unpack[Reading],
 ) -> LabelResult:
     """Draw a random sample of a site for a person to label. The model is asked for no answer.
 
@@ -50,6 +53,7 @@ def label(
         count: The images to draw, 500 at most. A larger sample begins with a smaller one.
         out: The CSV file to write. The page gets the same name, ending in `.html`.
         seed: Decides the sample. `diagnose` needs the same.
+        reading: How to read the site, as for `check`.
 
     Returns:
         The two files, and the number of images.
@@ -57,12 +61,12 @@ def label(
     Raises:
         InputError: The site has under 50 images, or `out` exists with other content.
     """
-    path, card = Path(out), as_model(model).card
+    path, card = Path(out), with_range(as_model(model), reading.get("pixel_range")).card
     if path.suffix.lower() != ".csv":
         raise InputError(f"--out {path}: the name must end in .csv.")
     if not 1 <= count <= SAMPLE:
         raise InputError(f"--count must lie between 1 and {SAMPLE}, not {count}.")
-    site, page = open_site(target, card.classes, seed), path.with_suffix(".html")
+    site, page = open_site(target, card.classes, seed, reading), path.with_suffix(".html")
     protect(page, "labelling page")
     shown = dict(islice(filter(None, (_show(p, card) for p in site.paths[:SAMPLE])), count))
     if not shown:

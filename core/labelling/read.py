@@ -42,7 +42,9 @@ class SiteLabels:
 
 def read_labels(file: StrPath, site: Site, classes: Sequence[str]) -> SiteLabels:
     records = read_records(
-        Path(file), None, lambda cells: len({*map(name_key, cells)} & {*_COLUMNS})
+        Path(file),
+        site.reading.get("encoding"),
+        lambda cells: len({*map(name_key, cells)} & {*_COLUMNS}),
     )
     header = [name_key(name) for name in records.columns]
     if any(header.count(name) != 1 for name in _COLUMNS):

@@ -10,6 +10,7 @@ import math
 from PIL import Image, UnidentifiedImageError
 
 from modekit.core.depth import TIFF_SIGNATURES
+from modekit.core.dicom import is_dicom
 from modekit.core.images import Frame, draft, open_header
 
 _BYTES_A_PIXEL = {"JPEG": 9, "MPO": 9, "PNG": 9, "BMP": 9, "GIF": 9, "PPM": 12, "TIFF": 16}
@@ -36,6 +37,8 @@ def of_text(text: bytes) -> float:
 
 def of_image(file: bytes, frame: Frame, max_pixels: int) -> float:
     """For `load_image`. A file that it refuses by the header costs nothing."""
+    if is_dicom(io.BytesIO(file)):
+        return math.inf
     header = _Header(file)
     try:
         with open_header(header) as image:

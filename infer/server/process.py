@@ -11,6 +11,7 @@ from contextlib import suppress
 import uvicorn
 
 from modekit.core.console import log
+from modekit.core.data.reading import GivenRange, with_range
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath
 from modekit.core.loading import cores
@@ -29,6 +30,7 @@ def serve(
     port: int = 8000,
     name: str | None = None,
     limits: Limits | None = None,
+    pixel_range: GivenRange = None,
     device: Device = "auto",
     batch_size: int | None = None,
     threads: int | None = None,
@@ -46,6 +48,7 @@ def serve(
         port: With 0, any free one.
         name: The model's name in the Open Inference Protocol. By default its file's.
         limits: What the server refuses.
+        pixel_range: Black and white in images of more than 8 bits, in place of the file's.
         device: `auto`, `cpu`, `cuda` or `tensorrt`.
         batch_size: The most images that run together: by default 8 on a CPU, and 64 on a GPU.
         threads: The cores for every batch on a CPU. By default a lone image takes all of them,
@@ -58,7 +61,7 @@ def serve(
     """
     token, limits, each = _token(), limits or Limits(), 1 if threads is None else threads
     predictor = Predictor(model, device=device, batch_size=batch_size, threads=each)
-    when_idle = None
+    predictor, when_idle = with_range(predictor, pixel_range), None
     if threads is None and predictor.device == "cpu" and cores() > 1:
         when_idle = Predictor(model, device="cpu", batch_size=batch_size)
     config = uvicorn.Config(

@@ -96,7 +96,9 @@ async def infer(service: Service, name: str, request: Request) -> Response:
             tensors.append(tensor | {"parameters": {"binary_data_size": len(blobs[-1])}})
         else:
             tensors.append(tensor | {"data": values.ravel().tolist()})
-    reply = {"model_name": name, "model_version": VERSION, "outputs": tensors}
+    reply: dict[str, Any] = {"model_name": name, "model_version": VERSION, "outputs": tensors}
+    if blank := [str(position) for position, each in enumerate(predictions) if each.blank]:
+        reply["parameters"] = {"blank": ",".join(blank)}
     header = json.dumps(reply if asked.id is None else reply | {"id": asked.id}).encode()
     if not blobs:
         return Response(header, media_type="application/json")

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Service:
-    """`when_idle` is the same model on more threads, for an image that has the machine to itself."""
+    """`when_idle` is the same model on more threads, for an image that comes alone."""
 
     def __init__(self, predictor: Predictor, when_idle: Predictor | None, limits: Limits) -> None:
         self.predictor, self._when_idle, self.limits = predictor, when_idle or predictor, limits

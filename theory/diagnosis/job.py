@@ -16,7 +16,7 @@ from modekit.theory.diagnosis.advice import advise
 from modekit.theory.diagnosis.assess import assess
 from modekit.theory.diagnosis.changes import typical
 from modekit.theory.diagnosis.labels import measure_labels
-from modekit.theory.diagnosis.observation import Observation, observe
+from modekit.theory.diagnosis.observation import Observation, lacking_range, observe
 from modekit.theory.diagnosis.referee import ask, require_same_classes, weigh
 from modekit.theory.diagnosis.results import Assessment
 
@@ -35,14 +35,18 @@ def assess_site(
     if referee:
         require_same_classes(card, referee.card)
     given = None if labels is None else read_labels(labels, site, card.classes)
-    sites = [site] if baseline is None else [site, open_site(baseline, card.classes, seed)]
+    sites = (
+        [site]
+        if baseline is None
+        else [site, open_site(baseline, card.classes, seed, site.reading)]
+    )
     seen, *accepted = observed = [observe(model, each) for each in sites]
     opinions: tuple[Floats, ...] = ()
     judge, agrees, labelled, notes = None, None, None, list[str]()
     if referee:
         pairs = zip(sites, observed, strict=True)
         opinions = tuple(ask(referee, card, at.dataset, own.predictions) for at, own in pairs)
-        judge, notes = weigh(model, referee, opinions[0], seen.predictions)
+        judge, notes = weigh(model, referee, opinions[0], seen.predictions, site.data)
         agrees = opinions[0].argmax(axis=1) == seen.predictions.predicted if judge.weight else None
     if given:
         labelled, doubts = measure_labels(model, site, seen, given, agrees)
@@ -65,7 +69,9 @@ def assess_site(
         adapted=seen.adapted,
         typical_images=(_typical(seen), usual),
     )
-    return replace(found, advice=advise(found, model, referee, labels, seed))
+    return replace(
+        found, advice=advise(found, model, referee, labels, seed, site, lacking_range(seen, card))
+    )
 
 
 def _typical(seen: Observation) -> list[str]:

@@ -5,13 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
+from modekit.core.card import Card
 from modekit.core.data.site import SAMPLE, Site, require_enough
-from modekit.core.images import Pixels
+from modekit.core.depth import PixelRange, fitting_range
+from modekit.core.images import Pixels, stored_range
 from modekit.core.lineage import Lineage, Mask
 from modekit.core.model import Model
 from modekit.core.predictions import Predictions, predict_rows
 from modekit.core.scores import Floats
 from modekit.core.signature import signatures
+
+_RANGES_READ, _MANY_BLANK = 50, 0.1
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,17 @@ class Observation:
         """The share of the site's images that cannot be read."""
         readable = len(self.paths) / (len(self.paths) + len(self.predictions.failures))
         return 1 - readable * self.images / (self.images + self.unsupported)
+
+
+def lacking_range(seen: Observation, card: Card) -> PixelRange | None:
+    """The pixel range that the site needs, if its images decode blank or not at all without it."""
+    found = seen.predictions
+    paths = [*found.keys["path"][found.blank], *(failure.path for failure in found.failures)]
+    ranges = list(filter(None, map(stored_range, paths[:_RANGES_READ])))
+    if len(paths) < _MANY_BLANK * len(seen.paths) or not ranges:
+        return None
+    needed = fitting_range(np.min(ranges).item(), np.max(ranges).item()) or (0, 65535)
+    return None if needed == (card.pixel_range or (0, 65535)) else needed
 
 
 def observe(model: Model, site: Site) -> Observation:

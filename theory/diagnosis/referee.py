@@ -6,6 +6,7 @@ from modekit.core.card import Card
 from modekit.core.comparison import columns_for, compare
 from modekit.core.data.dataset import DomainDataset, name_key
 from modekit.core.errors import InputError, listing
+from modekit.core.files import StrPath
 from modekit.core.model import Model
 from modekit.core.predictions import Predictions, predict_rows
 from modekit.core.scores import Floats
@@ -33,11 +34,11 @@ def ask(referee: Model, card: Card, dataset: DomainDataset, found: Predictions) 
 
 
 def weigh(
-    model: Model, referee: Model, opinion: Floats, found: Predictions
+    model: Model, referee: Model, opinion: Floats, found: Predictions, data: StrPath | None = None
 ) -> tuple[Referee, list[str]]:
     """By the two models' mistakes on the sources."""
     card, other, notes, weight = model.card, referee.card, [], 0.0
-    if (scores := compare(model, referee)) is None:
+    if (scores := compare(model, referee, data)) is None:
         notes.append("The referee does not count, as it shares no source with the model.")
     else:
         weight = float(np.interp(scores.halvings, [_LEAST_HALVINGS, _ENOUGH_HALVINGS], [0, 1]))

@@ -1,6 +1,7 @@
 """What a user asked `adapt` for, and the settings that follow from it."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -40,6 +41,7 @@ class Request(BaseModel):
     labels: str | None
     data: str | None
     given: Flat
+    reading: dict[str, Any] = {}
     inputs: str | None = None
 
     def options(self) -> AdaptOptions:
@@ -72,7 +74,8 @@ class Request(BaseModel):
             raise InputError(f"'modekit adapt' did not begin {run.path}. Give another --out.")
         stored = Request.model_validate(asked)
         old, new = (
-            each.model_dump(exclude={"given", "data"}) | each.given for each in (stored, self)
+            each.model_dump(exclude={"given", "data", "reading"}) | each.given | each.reading
+            for each in (stored, self)
         )
         again = {key: str(value) for key, value in new.items() if value is not None}
         require_same(run.path, {key: str(old.get(key, "not given")) for key in again}, again)

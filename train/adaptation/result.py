@@ -96,4 +96,5 @@ def _keep_parent(job: Job) -> None:
     card = card.model_copy(update={"adapted": (*card.adapted, _record(job, False))})
     write_text(run / Run.CARD, card.model_dump_json())
     own = run.manifest().model_dump(include={"data", "adapt"})
+    own["settings"] = job.parent.settings.model_dump(mode="json")  # which may have a new range
     run.write(Run.MANIFEST, parent.manifest().model_copy(update=own))

@@ -3,11 +3,15 @@
 import hashlib
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from modekit.core.console import log
+from modekit.core.data.reading import GivenRange, Reading, with_range
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath
+from modekit.core.images import stored_range
 from modekit.core.labelling.read import read_labels
 from modekit.core.lineage import Lineage
 from modekit.core.run import Run, open_run, remember
@@ -48,6 +52,7 @@ def adapt(
     data: StrPath | None = None,
     settings: Mapping[str, object] | None = None,
     resume: bool = False,
+    **reading: Unpack[Reading],
 ) -> AdaptResult:
     """Fine-tune a run on a site's unlabelled images.
 
@@ -61,6 +66,7 @@ def adapt(
         data: The new place of the sources' data set, if it has moved.
         settings: By the keys of `--set`, such as `steps`, `device` or `most_images`.
         resume: Go on with the adaptation at `out`, or with the newest.
+        reading: How to read the site and its labels, as for `check`. The run keeps a `pixel_range`.
 
     Returns:
         What `train` returns, the scores before and after, and which model the run kept.
@@ -73,7 +79,9 @@ def adapt(
         raise InputError("adapt runs in one process. Start it without torchrun.")
     paths = {"parent": run, "target": target, "teacher": teacher, "labels": labels, "data": data}
     places = {key: path and _absolute(path) for key, path in paths.items()}
-    request = Request.model_validate(places | {"given": gather(None, None, settings or {})})
+    request = Request.model_validate(
+        places | {"given": gather(None, None, settings or {}), "reading": reading}
+    )
     if earlier := find_run(out, lambda manifest: bool(manifest.adapt)) if resume else None:
         request = request.resumed(earlier)
     else:
@@ -91,15 +99,19 @@ def adapt(
 
 def _adapt(request: Request, out: StrPath | None, resuming: bool) -> AdaptResult:
     parent = load_run(request.parent, device=str(request.given.get("device", "auto")))
+    if (given := request.reading.get("pixel_range")) is not None:
+        parent = _with_range(parent, given, request.data)
     card, options = parent.card, request.options()
     if not isinstance(parent.method, StoredMethod):
         raise InputError(f"{card.method} changes the network in a way that adapt cannot fine-tune.")
     settings = request.settings(parent.settings, tuple(card.sources), bool(card.adapted))
     cache = cache_folder(settings.data.cache)
-    whole = find_site(parent, request.target, 0, request.data)
+    whole = find_site(parent, request.target, 0, request.data, request.reading)
     request.target = request.target or whole.name
     labels = read_labels(request.labels, whole, card.classes) if request.labels else None
-    teacher = open_teacher(request.teacher, cache, parent.device) if request.teacher else None
+    teacher = (
+        open_teacher(request.teacher, cache, parent.device, given) if request.teacher else None
+    )
     probe, own = cached_model(parent, cache), Lineage.of(parent)
     sources = _sources(parent, request, settings, own, stores_pixels=not probe)
     seen = own + Lineage.of(teacher.model) if teacher else own
@@ -119,6 +131,20 @@ def _adapt(request: Request, out: StrPath | None, resuming: bool) -> AdaptResult
         before = evidence.gather(probe or parent, job)
         adapted = adapt_head(job, probe) if probe else adapt_network(job)
         return finish(job, adapted, before, evidence.gather(adapted.model, job))
+
+
+def _with_range(parent: TrainedModel, given: GivenRange, data: str | None) -> TrainedModel:
+    changed, images = with_range(parent, given), RunImages(parent.run, parent.card.frame, data)
+    found = changed.card.pixel_range
+    if found != parent.card.pixel_range and any(
+        map(stored_range, images.paths[:: 1 + len(images.paths) // 50])
+    ):
+        raise InputError(
+            "--pixel-range: the sources have more than 8 bits too, and another range. A model has "
+            "one. Convert the site's images to the sources' range, or to 8 bits."
+        )
+    own = parent.settings.data.model_copy(update={"pixel_range": found})
+    return replace(changed, settings=parent.settings.model_copy(update={"data": own}))
 
 
 def _absolute(path: StrPath) -> str:

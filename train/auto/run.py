@@ -34,13 +34,14 @@ from modekit.train.config.settings import Flat
 from modekit.train.data.cache import cache_folder
 from modekit.train.data.dataset import Dataset
 from modekit.train.data.digests import data_digests
+from modekit.train.fit.fitting import with_range
 from modekit.train.fit.learner import Work
 from modekit.train.fit.result import TrainResult, stored_result
 from modekit.train.fit.target import Scored
 from modekit.train.hardware import distributed
 from modekit.train.hardware.devices import memory_advice
 from modekit.train.hardware.seeds import forked_rng
-from modekit.train.methods.registry import PROBE
+from modekit.train.methods.registry import PROBE, resolve
 from modekit.train.models.backbones import warn_of_terms
 from modekit.train.probe.folds import judging_rows, leave_sources_out
 from modekit.train.runs.folder import SEARCH, claimed, refuse_if_taken
@@ -120,7 +121,11 @@ def run_search(
     settings, pretrained = recipes[0].settings, reached_settings(recipes)["model.pretrained"]
     dataset = Dataset.of(data, settings.data)
     sources = dataset.domains(settings).sources
-    recipes = applicable(recipes, sources)
+    found = with_range(settings, sources).data.pixel_range
+    recipes = [
+        replace(each, settings=resolve(each.settings.flat() | {"data.pixel_range": found}))
+        for each in applicable(recipes, sources)
+    ]
     if not pretrained:
         lacking = [each.name for each in recipes if _is_head(each)]
         others = [each for each in state.candidates if each.name not in lacking]

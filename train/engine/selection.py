@@ -1,7 +1,7 @@
 """Choosing the weights that a run keeps, from the sources' validation images alone."""
 
 from modekit.core.console import log
-from modekit.train.config.settings import Selection, Settings
+from modekit.train.config.settings import Settings
 from modekit.train.data.batches import Batches
 from modekit.train.engine.method import Method
 from modekit.train.engine.state import Progress, Stateful, snapshot
@@ -10,7 +10,7 @@ from modekit.train.engine.validation import Scores, Validation
 from modekit.train.hardware import seeds
 
 _MOST_SWAD_BATCHES = 500
-_SELECTS_BY: dict[Selection, str] = {
+_SELECTS_BY: dict[str, str] = {
     "accuracy": "validation_accuracy",
     "balanced-accuracy": "validation_balanced_accuracy",
     "mean-domain": "validation_mean_domain",

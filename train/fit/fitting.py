@@ -1,13 +1,33 @@
-"""The settings that are "auto", and follow from the sources."""
+"""The settings that follow from the sources."""
+
+import numpy as np
 
 from modekit.core.console import log
+from modekit.core.data.dataset import DomainDataset
 from modekit.core.data.problems import _mirrored_classes
+from modekit.core.depth import fitting_range
+from modekit.core.images import stored_range
 from modekit.train.config.settings import Flat, Settings
 from modekit.train.data.colour import colour_pairs
 from modekit.train.data.sources import Sources
 from modekit.train.methods.registry import PROBE, resolve
 
+_RANGES_READ = 200
 _UNEVEN = 4  # times as many images in the largest class as in the smallest
+
+
+def with_range(settings: Settings, sources: DomainDataset) -> Settings:
+    """Unless one is given, deep images get the pixel range of a sample of each source."""
+    if settings.data.pixel_range:
+        return settings
+    rows = np.random.default_rng(0).permutation(len(sources))
+    each = max(1, _RANGES_READ // len(sources.domain_names))
+    sample = (rows[sources.domains[rows] == domain][:each] for domain in np.unique(sources.domains))
+    ranges = list(filter(None, (stored_range(sources.path(r)) for own in sample for r in own)))
+    if not ranges or not (found := fitting_range(np.min(ranges).item(), np.max(ranges).item())):
+        return settings
+    log.info("Black is %g and white %g in the images of more than 8 bits (--pixel-range)", *found)
+    return resolve(settings.flat() | {"data.pixel_range": found})
 
 
 def fitted_to(settings: Settings, sources: Sources) -> Settings:

@@ -19,7 +19,7 @@ from modekit.train.config.settings import Flat, Settings
 from modekit.train.data.dataset import Dataset
 from modekit.train.data.sources import Sources
 from modekit.train.data.split import warn_if_chance
-from modekit.train.fit.fitting import fitted_to
+from modekit.train.fit.fitting import fitted_to, with_range
 from modekit.train.fit.head import Head
 from modekit.train.fit.learner import Fitted, Learner
 from modekit.train.fit.network import Network
@@ -78,6 +78,7 @@ class Trial:
         alone = len(domains.sources.domain_names) == 1 and not (earlier or "method" in self.given)
         if alone and settings.init and find_method(settings.method).needs_domains:
             settings = configure(self.given | {"method": DEFAULT_METHOD})
+        settings = settings if earlier else with_range(settings, domains.sources)
         learner = learner_for(settings, self.mechanism)
         if earlier:
             resume.check_same_mechanism(earlier, learner.mechanism)

@@ -64,8 +64,7 @@ def expected_input(name: str, frozen: bool) -> Flat:
     """The settings that feed a backbone as its weights were fed, at 224 pixels or less.
 
     They are the defaults of a short name, and of any timm model that stays `frozen`.
-    timm's `crop_pct` is left out: it suits ImageNet's centred objects, and would hide the border
-    of every image.
+    Their centre crop is left out: it suits ImageNet's objects, and would hide an image's edges.
     """
     first = member_names(name)[0]
     if not (frozen or first.lower() in SHORT_NAMES) or small_side(first):
@@ -73,7 +72,6 @@ def expected_input(name: str, frozen: bool) -> Flat:
     config = find_blueprint(first).config if is_registered(first) and first != "alexnet" else {}
     return {
         "size": min(_LARGEST_SIDE, config.get("input_size", [_LARGEST_SIDE])[-1]),
-        "fit": "squash" if config.get("crop_mode") == "squash" else "crop",
         "interpolation": "bilinear" if config.get("interpolation") == "bilinear" else "bicubic",
     }
 

@@ -116,6 +116,7 @@ def _variant(name: str, given: Flat, begun: Mapping[str, Flat], defaults: Flat) 
     stored = begun.get(name, {})
     if stored and "model.quick_gelu" not in stored and lacked_quick_gelu(stored["backbone"]):
         given = {"model.quick_gelu": False} | given
+    given = {"fit": stored["fit"]} | given if stored else given  # format 1 had a crop for heads
     settings, fixed = configure(given, defaults, begun, name), set(given)
     fixed |= _BATCH if fixed & _BATCH else set()
     space = {key: draw for key, draw in learner_for(settings).space().items() if key not in fixed}

@@ -58,10 +58,10 @@ def test_openais_clip_equals_open_clips(real_names):
 @pytest.mark.parametrize(
     ("given", "frame"),
     [
-        ({"backbone": "clip"}, ((224, 224), "crop", "bicubic")),
+        ({"backbone": "clip"}, ((224, 224), "squash", "bicubic")),
         ({"backbone": "dinov2", "size": 448, "fit": "pad"}, ((448, 448), "pad", "bicubic")),
-        ({"method": "probe", "backbone": "resnet18.tv_in1k"}, ((224, 224), "crop", "bilinear")),
-        ({"method": "probe", "backbone": "test_vit"}, ((160, 160), "crop", "bicubic")),
+        ({"method": "probe", "backbone": "resnet18.tv_in1k"}, ((224, 224), "squash", "bilinear")),
+        ({"method": "probe", "backbone": "test_vit"}, ((160, 160), "squash", "bicubic")),
         ({"backbone": OPENAI}, (None, "squash", "bilinear")),
     ],
 )
