@@ -21,7 +21,7 @@ PixelRange = Annotated[
 ]
 GroupBy = Annotated[
     str | None,
-    Option(metavar="PATTERN", help="Paths with the same match of this regex stay on one side."),
+    Option(metavar="PATTERN|none", help="Paths with one match of this regex stay on one side."),
 ]
 READING = {
     "layout": flag(
@@ -31,6 +31,7 @@ READING = {
     "columns": flag(
         str, "A table's columns: path=scan,label=finding,domain=ward.", "ROLE=NAME,..."
     ),
+    "classes": flag(str, "Maps labels to classes: 0=sound,1=cracked,-1=.", "VALUE=CLASS,..."),
     "encoding": flag(str, "Of tables and lists, such as cp1252. [default: utf-8]", "NAME"),
     "pixel_range": PixelRange,
 }

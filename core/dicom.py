@@ -21,6 +21,12 @@ def is_dicom(file: IO[bytes]) -> bool:
     return mark == _MARK
 
 
+def has_bare_name(name: str) -> bool:
+    """Whether a scanner may have named it, as IM0001 or by a UID. DICOMDIR is its index."""
+    extension = name.rpartition(".")[2] if "." in name else "0"
+    return extension.isdecimal() and name.upper() != "DICOMDIR"
+
+
 def is_dicom_file(path: StrPath) -> bool:
     with suppress(OSError, ValueError), open_bytes(path) as file:
         return is_dicom(file)

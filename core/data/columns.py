@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
+from modekit.core.console import command_line
 from modekit.core.data.dataset import NoLabelsError
 from modekit.core.data.names import name_key, split_named
 from modekit.core.data.records import Records
@@ -60,6 +61,11 @@ def parse_columns(given: str | Mapping[str, str] | None) -> dict[str, str]:
     return dict(given or {})
 
 
+def columns_option(roles: Mapping[str, str]) -> str:
+    """The flag, to be pasted."""
+    return command_line(["--columns", ",".join(f"{role}={name}" for role, name in roles.items())])
+
+
 def is_standard(header: list[str]) -> bool:
     """Whether a table is written for modekit. Then it means no more than it says."""
     return {"path", "label"} <= set(map(name_key, header))
@@ -103,7 +109,7 @@ def choose_columns(
         return [i for i, name in enumerate(table.columns) if i not in taken and not _is_index(name)]
 
     if "path" not in roles:
-        roles["path"] = _path_column(table, [i for i in free() if names_images(i)])
+        roles["path"] = _path_column(table, given, [i for i in free() if names_images(i)])
     if "split" not in roles and "split" not in given and not is_standard(table.columns):
         for column in free():
             if _holds_splits(table, column):
@@ -117,7 +123,7 @@ def choose_columns(
         elif require_labels and not free():
             raise NoLabelsError(f"{table.path} has no column of labels.")
         elif require_labels:
-            raise UnclearColumnsError(_question(table, "the labels", roles["path"]))
+            raise UnclearColumnsError(_question(table, given, roles["path"]))
     return Columns(roles, one_hot)
 
 
@@ -143,7 +149,7 @@ def _required(table: Records, name: str) -> int:
     return found[0]
 
 
-def _path_column(table: Records, naming: list[int]) -> int:
+def _path_column(table: Records, given: Mapping[str, str], naming: list[int]) -> int:
     # Row numbers can pass for the names of numbered images, so whole names go first.
     whole = [i for i in naming if any(is_image_name(cells[i]) for _, cells in table.rows)]
     usual = [i for i in whole or naming if _PATH.fullmatch(_key(table.columns[i]))]
@@ -154,7 +160,7 @@ def _path_column(table: Records, naming: list[int]) -> int:
             f"No column of {table.path} names the images. It has: {listing(table.columns)}. "
             "Paths start at the table's folder; --columns path=NAME,label=NAME names the columns."
         )
-    raise UnclearColumnsError(_question(table, "the images"))
+    raise UnclearColumnsError(_question(table, given))
 
 
 def _holds_splits(table: Records, column: int) -> bool:
@@ -173,11 +179,12 @@ def _is_one_hot(table: Records, columns: list[int]) -> bool:
     return single >= 0.8 * len(table.rows)
 
 
-def _question(table: Records, what: str, path: int | None = None) -> str:
+def _question(table: Records, given: Mapping[str, str], path: int | None = None) -> str:
     flags = [name for i, name in enumerate(table.columns) if holds_flags(table, i)]
     one_hot = f" For a column of ones and zeros a class: label={'+'.join(flags[:2])}+..."
+    roles = {"path": "NAME" if path is None else table.columns[path], "label": "NAME", **given}
     return (
-        f"Which column of {table.path} gives {what}? It has: {listing(table.columns)}. Name them "
-        f"with --columns path={'NAME' if path is None else table.columns[path]},label=NAME, "
-        f"and add domain=, split= or group= if it has those.{one_hot * (len(flags) > 1)}"
+        f"Which column of {table.path} gives the {'images' if path is None else 'labels'}? It has: "
+        f"{listing(table.columns)}. Name them with {columns_option(roles)} and add domain=, "
+        f"split= or group= if it has those.{one_hot * (len(flags) > 1)}"
     )

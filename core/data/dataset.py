@@ -2,8 +2,8 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
@@ -27,9 +27,12 @@ class NoLabelsError(InputError):
 
 @dataclass(frozen=True)
 class Problem:
+    """One that `stops` training ends with the options that settle it."""
+
     kind: str
     path: str
     message: str
+    stops: bool = False
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.path}: {self.message}"
@@ -54,7 +57,8 @@ class DomainDataset:
 
     `origins` are the folder, the tables and the lists that it was read from, and none for
     a DataFrame. In a folder that needs no labels, `unsupported` counts the images whose format
-    is not read.
+    is not read. `class_map` is the option `classes`, and `named` has the keys of the classes
+    that it gave.
     """
 
     root: Path
@@ -68,6 +72,8 @@ class DomainDataset:
     problems: tuple[Problem, ...] = ()
     origins: tuple[Path, ...] = ()
     unsupported: int = 0
+    class_map: Mapping[str, str] = field(default_factory=dict)
+    named: frozenset[str] = frozenset()
 
     @classmethod
     def of(

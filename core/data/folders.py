@@ -8,6 +8,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Literal
 
+from modekit.core.data.classes import ClassMap
 from modekit.core.data.dataset import Entry, NoLabelsError, Problem
 from modekit.core.data.doubts import (
     doubts_of_classes,
@@ -49,6 +50,7 @@ def read_folders(
     folders: Sequence[Folder],
     levels: Levels | None,
     model_classes: Collection[str],
+    class_map: ClassMap,
     problems: list[Problem],
 ) -> tuple[list[Entry], str]:
     """The entries, and the layout in words. `levels` settles what the top folders are."""
@@ -89,7 +91,7 @@ def read_folders(
             "<domain>/<class>/ folders, or give a CSV table with the columns path and label."
         )
     if not settled:
-        problems += doubts_of_classes(root, paths)
+        problems += doubts_of_classes(root, paths, levels, class_map)
     problems += empty_classes(root, folders, classes)
     if guessed and levels == "domains":
         problems += doubts_of_domains(root, _classes_by_top(places))

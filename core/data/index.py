@@ -2,15 +2,16 @@
 
 import io
 import os
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from modekit.core.data.classes import ClassMap, doubts_of_labels, map_classes
 from modekit.core.data.columns import parse_columns
 from modekit.core.data.dataset import DomainDataset, Entry, Problem
 from modekit.core.data.folders import Levels, read_folders
+from modekit.core.data.groups import grouped, unused_groups, with_patients
 from modekit.core.data.leftovers import count_unsupported, leftover_problems
 from modekit.core.data.listing import read_any_folders
 from modekit.core.data.lists import (
@@ -21,7 +22,15 @@ from modekit.core.data.lists import (
     is_list_name,
 )
 from modekit.core.data.locate import Locator
-from modekit.core.data.precedence import are_classes, coverage_problems, why_folders_win
+from modekit.core.data.masks import without_masks
+from modekit.core.data.names import name_key
+from modekit.core.data.precedence import (
+    UnreadFiles,
+    are_classes,
+    choose_tables,
+    coverage_problems,
+    with_folders,
+)
 from modekit.core.data.records import records_of
 from modekit.core.data.table import TableReader
 from modekit.core.data.tables import Tables, find_tables, join_tables, split_of_table
@@ -52,6 +61,7 @@ def index_dataset(
     lists: str | None = None,
     group_by: str | None = None,
     columns: str | Mapping[str, str] | None = None,
+    classes: str | Mapping[str, str] | None = None,
     encoding: str | None = None,
     model_classes: Collection[str] = (),
     require_labels: bool = True,
@@ -61,32 +71,53 @@ def index_dataset(
     `layout` says what the top folders are, where that is ambiguous; a model's classes settle it
     too. `lists` is the folder of the split lists, or "none". `group_by` is a regular expression:
     images whose paths give the same match are one group. `columns` names a table's columns, as
-    in "path=scan,label=finding", and `encoding` is that of tables and lists.
+    in "path=scan,label=finding", `classes` maps labels to classes, as in "0=sound,1=cracked", and
+    `encoding` is that of tables and lists.
 
     Without `require_labels`, a folder is one domain in any layout, and unlabelled images stay in.
     """
     path = place_of(data)
     _check_arguments(path or Path(), layout, encoding)
     problems: list[Problem] = []
-    folders = list(walk(path, problems)) if path and path.is_dir() else []
+    folders = (
+        without_masks(path, list(walk(path, problems)), problems) if path and path.is_dir() else []
+    )
     root = Path() if path is None else path if folders else path.parent
-    locator = Locator(root, lambda: folders or list(walk(root, [])))
-    reader = TableReader(locator, parse_columns(columns), encoding, require_labels)
+    locator = Locator(root, lambda: folders or without_masks(root, list(walk(root, [])), []))
+    class_map = ClassMap.parse(classes)
+    reader = TableReader(locator, parse_columns(columns), class_map, encoding, require_labels)
     if not folders:
         table = reader.read(path) if path else reader.table(records_of(data))
-        entries = join_tables(root, [table], table.problems, alone=True)
+        entries = join_tables(root, [table], reader.given, alone=True)
         reading = _Reading(f"the table {table.path.name}{table.choices}", entries, table.problems)
     elif not require_labels and any(folder.images for folder in folders):
-        images = read_any_folders(folders, root.resolve().name, model_classes)
+        class_map = ClassMap({value: name for value, name in class_map.pairs.items() if value})
+        images = read_any_folders(folders, root.resolve().name, [*model_classes, *class_map.pairs])
         reading = _Reading("any folders", list(images))
     else:
         reading = _read_tree(root, folders, reader, _LEVELS[layout], lists, model_classes)
-    entries = reading.entries if group_by is None else _grouped(reading.entries, group_by)
+    entries, left_out, named = map_classes(
+        reading.entries, class_map, model_classes, keep_unlabelled=not require_labels
+    )
+    problems += [*reading.problems, *left_out]
+    if group_by is not None:
+        entries = grouped(entries, group_by)
+    if require_labels:
+        place, labels = str(path or "the table"), {entry.label for entry in entries}
+        settled = named | set(map(name_key, model_classes))
+        problems += doubts_of_labels(place, labels, settled, class_map)
+        if group_by is None and "group" not in reader.given:
+            entries = with_patients(root, entries)
+            problems += unused_groups(place, entries)
     if path is None:
         entries = [entry._replace(file=str(Path(entry.file).absolute())) for entry in entries]
-    dataset = DomainDataset.of(root, reading.layout, entries, [*problems, *reading.problems])
-    unsupported = 0 if require_labels else count_unsupported(folders)
-    return replace(dataset, origins=(path, *reading.files) if path else (), unsupported=unsupported)
+    return replace(
+        DomainDataset.of(root, reading.layout, entries, problems),
+        origins=(path, *reading.files) if path else (),
+        unsupported=0 if require_labels else count_unsupported(folders),
+        class_map=class_map.pairs,
+        named=named,
+    )
 
 
 def place_of(data: Data) -> Path | None:
@@ -121,15 +152,15 @@ def _read_tree(
     tables = Tables() if levels else find_tables(root, folders, reader)
     by_folders: _Reading | InputError
     try:
-        by_folders = _read_folders(root, folders, levels, lists, reader.encoding, model_classes)
+        by_folders = _read_folders(root, folders, levels, lists, reader, model_classes)
     except InputError as error:
         by_folders = error
     sound = None
-    if isinstance(by_folders, _Reading) and not reader.given:
-        sound = by_folders.entries if are_classes(by_folders.entries, model_classes) else None
-    reading = _read_tables(root, folders, tables, sound)
+    if isinstance(by_folders, _Reading) and are_classes(by_folders.entries, model_classes):
+        sound = by_folders.entries
+    reading = _read_tables(root, folders, tables, sound, reader.given)
     for path, fault in tables.errors.items():
-        if split_of_table(root, path) if reading else sound is None:  # its labels are needed
+        if split_of_table(root, path) if reading else sound is None or reader.given:  # it is needed
             raise fault
     if reading is None and reader.given:
         reasons = list(tables.unused.values())[:5]
@@ -143,11 +174,19 @@ def _read_tree(
         notes = (f"\n{problem.path}: {problem.message}" for problem in unused[:5])
         raise type(chosen)(f"{chosen}{''.join(notes)}") from chosen
     unused += leftover_problems(root, folders, [*chosen.files, *tables.unused])
+    if not model_classes:
+        guessed = "" if levels or reading else chosen.layout
+        doubt = UnreadFiles(folders, tables, chosen.entries, guessed, lists is None)
+        unused = list(map(doubt.judge, unused))
     return replace(chosen, problems=[*chosen.problems, *unused])
 
 
 def _read_tables(
-    root: Path, folders: Sequence[Folder], tables: Tables, by_folders: list[Entry] | None
+    root: Path,
+    folders: Sequence[Folder],
+    tables: Tables,
+    by_folders: list[Entry] | None,
+    given: Mapping[str, str],
 ) -> _Reading | None:
     """`by_folders` is what the folders give, if that could be right."""
     if not tables.usable:
@@ -155,14 +194,17 @@ def _read_tables(
     problems = [problem for table in tables.usable for problem in table.problems]
     try:
         alone = tables.standard and len(tables.usable) == 1
-        entries = join_tables(root, tables.usable, problems, alone)
+        entries = join_tables(root, tables.usable, given, alone)
     except InputError as error:
-        if tables.standard or by_folders is None:
+        if tables.standard or given or by_folders is None:
             raise
-        tables.pass_over(str(error))
+        tables.pass_over(str(error), rivals=True)
         return None
-    if by_folders and (reason := why_folders_win(tables, entries, by_folders)):
-        tables.pass_over(f"{reason} To use it, give it as DATA.")
+    if by_folders and not given:
+        entries = choose_tables(tables, entries, by_folders)
+    elif by_folders and not tables.standard and not {"label", "domain"} & given.keys():
+        entries = with_folders(entries, by_folders)
+    if not entries:
         return None
     problems += coverage_problems(root, folders, tables.usable, entries, by_folders or [])
     files = [table.path for table in tables.usable]
@@ -176,16 +218,16 @@ def _read_folders(
     folders: Sequence[Folder],
     levels: Levels | None,
     lists: str | None,
-    encoding: str | None,
+    reader: TableReader,
     model_classes: Collection[str],
 ) -> _Reading:
-    split_lists = _split_lists(root, folders, lists, encoding)
+    split_lists = _split_lists(root, folders, lists, reader.encoding)
     files, problems = [found.path for found in split_lists], list[Problem]()
     if not any(folder.images for folder in folders):
         if not split_lists:
             raise _no_images(root, folders[0])
         return _Reading("split lists", entries_of_lists(split_lists), problems, files)
-    entries, layout = read_folders(root, folders, levels, model_classes, problems)
+    entries, layout = read_folders(root, folders, levels, model_classes, reader.classes, problems)
     if split_lists:
         entries = apply_lists(root, entries, split_lists, problems)
     if split_lists and any(entry.split for entry in entries):
@@ -216,22 +258,3 @@ def _no_images(root: Path, top: Folder) -> InputError:
             f"colored-mnist --mnist {root}', or with rotated-mnist."
         )
     return InputError(f"{root} holds no images. Expected <domain>/<class>/ or <class>/ folders.")
-
-
-def _grouped(entries: list[Entry], pattern: str) -> list[Entry]:
-    try:
-        expression = re.compile(pattern)
-    except re.error as error:
-        raise InputError(f"--group-by: '{pattern}' is no regular expression: {error}.") from error
-    grouped = [
-        entry._replace(group="/".join(match.groups("")) or match[0])
-        if (match := expression.search(entry.file))
-        else entry
-        for entry in entries
-    ]
-    if all(new is old for new, old in zip(grouped, entries, strict=True)):
-        raise InputError(
-            f"--group-by: the regular expression '{pattern}' matches no path, "
-            f"such as {entries[0].file}."
-        )
-    return grouped

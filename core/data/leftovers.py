@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from modekit.core.data import workbook
 from modekit.core.data.dataset import Problem
 from modekit.core.data.names import split_in
-from modekit.core.data.records import WORKBOOK_SUFFIXES
 from modekit.core.data.walk import Folder
 from modekit.core.files import open_bytes
 from modekit.core.images import is_image_name
@@ -17,7 +17,8 @@ _OTHER_IMAGES = {
     *(".dcm", ".dicom", ".nii", ".mha", ".npy", ".exr", ".hdr", ".fits", ".svs", ".czi", ".nd2"),
     *(".raw", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".jxl", ".psd", ".tga", ".mpo", ".j2k"),
 }
-_TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".arrow", ".mat", *WORKBOOK_SUFFIXES}
+_TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".arrow", ".mat", ".numbers"}
+_TABLES |= {*workbook.SUFFIXES}
 _MAYBE_LISTS = {".txt", ".lst", ".json", ".xml"}
 _MOST_NAMED = 20
 _ADVICE = "If it gives labels or splits, save them as CSV with the columns path, label and split."
@@ -43,7 +44,10 @@ def leftover_problems(
             yield Problem("unused-table", first, message)
         else:
             for file in files:
-                if suffix in _TABLES or (suffix in _MAYBE_LISTS and _lists_images(root / file)):
+                listed = suffix in _MAYBE_LISTS and (
+                    split_in(Path(file).stem) or lists_images(root / file, folders)
+                )
+                if listed or suffix in _TABLES:
                     message = f"not used, as it is in no format that is read. {_ADVICE}"
                     yield Problem("unused-table", str(root / file), message)
 
@@ -58,10 +62,13 @@ def count_unsupported(folders: Sequence[Folder]) -> int:
     return count
 
 
-def _lists_images(path: Path) -> bool:
-    if split_in(path.stem):
-        return True
+def lists_images(path: Path, folders: Sequence[Folder]) -> bool:
+    """Whether a text names several images, or starts most lines with the bare name of one."""
     with suppress(OSError), open_bytes(path) as file:
-        tokens = re.split(r"""[\s"'<>,;]+""", file.read(2**16).decode(errors="replace"))
-        return sum(map(is_image_name, tokens)) > 1
+        text = file.read(2**16).decode(errors="replace")
+        if len(set(filter(is_image_name, re.split(r"""[\s"'<>,;]+""", text)))) > 1:
+            return True
+        firsts = [line.rpartition("/")[2] for line in re.findall(r"(?m)^[^\s,;]+", text)]
+        stems = {name.rpartition(".")[0] for folder in folders for name in folder.images}
+        return len(firsts) > 1 and 2 * sum(name in stems for name in firsts) > len(firsts)
     return False

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modekit.core.data.dataset import Entry, Problem
-from modekit.core.data.names import SPLIT_NAMES, Split, domain_key, name_key
+from modekit.core.data.names import SPLIT_NAMES, Split, domain_key, text_key
 from modekit.core.data.records import ENCODING_REMEDY
 from modekit.core.data.walk import Folder
 from modekit.core.errors import InputError, listing
@@ -81,10 +81,12 @@ def apply_lists(
     for entry in entries:
         by_domain[entry.domain].append(entry)
     domains = {domain_key(domain) for domain in by_domain}
-    for found in lists:
-        if domain_key(found.domain) not in domains:
-            message = f"not used, as '{found.domain}' is none of the domains {listing(by_domain)}"
-            problems.append(Problem("unused-table", str(found.path), message))
+    strays = [found for found in lists if domain_key(found.domain) not in domains]
+    stops = len(strays) == len(lists)
+    for found in strays:
+        message = f"not used, as '{found.domain}' is none of the domains {listing(by_domain)}"
+        message += ". Name it after its domain, or add --lists none" * stops
+        problems.append(Problem("unused-table", str(found.path), message, stops))
     kept = []
     for domain, own in by_domain.items():
         own_lists = [found for found in lists if domain_key(found.domain) == domain_key(domain)]
@@ -112,7 +114,7 @@ def apply_lists(
 
 
 def _tail(path: str, names: int) -> str:
-    return name_key.__wrapped__("/".join(path.split("/")[-names:]))
+    return text_key("/".join(path.split("/")[-names:]))
 
 
 def _listed_splits(

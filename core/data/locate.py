@@ -14,7 +14,7 @@ from modekit.core.data.walk import Folder
 from modekit.core.images import is_image_name
 
 _SAMPLE, _MOST = 100, 0.9
-_UPLOAD = re.compile(r".*/upload/\d+/(?:[0-9a-f]{8}-)?")  # Label Studio's
+_UPLOAD = re.compile(r".*/upload/\d+/([0-9a-f]{8}-)?")  # Label Studio's, with its prefix
 
 
 def sample(names: Sequence[str]) -> list[str]:
@@ -80,8 +80,12 @@ class Locator:
 
     def _search(self, name: str) -> list[str]:
         """The images whose paths end like the name."""
-        if "/" in name:
-            name = unquote(_UPLOAD.sub("", name).rpartition("?d=")[2].partition("?")[0])
+        if "/" not in name:
+            return self._ending_in(name)
+        name = unquote(name.rpartition("?d=")[2].partition("?")[0])
+        return self._ending_in(_UPLOAD.sub(r"\1", name)) or self._ending_in(_UPLOAD.sub("", name))
+
+    def _ending_in(self, name: str) -> list[str]:
         wanted = name_key(name.replace("\\", "/")).split("/")
         return [
             file

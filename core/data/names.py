@@ -31,23 +31,38 @@ _CONTAINER_WORDS = {
     *("masks", "labels", "annotations", "thumbnails", "plots", "figures", "outputs", "results"),
     *("unlabeled", "unlabelled", "unsorted", "upload", "uploads", "export", "backup", "dcim"),
 }
-_SITE = re.compile(
-    r"(site|domain|hospital|clinic|lab|cent(er|re)|cam(era)?|scanner|device|location|source)"
-    r"([\W_]+\w|[\W_]*\d+)"
+ALSO_CLASSES = {"new", "raw", "original"}  # beside used, cooked and fake
+GROUP_WORDS = (  # the widest first
+    *("patient", "subject", "participant", "person", "animal", "case", "lesion", "specimen"),
+    *("study", "slide", "video", "vid", "clip", "sequence", "seq", "burst"),
 )
+_SITE = re.compile(
+    r"(site|domain|hospital|clinic|lab|cent(er|re)|cam(era)?|scanner|device|location|source"
+    rf"|factory|line|lot|run|session|{'|'.join(GROUP_WORDS)})([\W_]+\w|[\W_]*\d+)"
+)
+_NUMBER = re.compile(r"-?\d{1,15}(\.0+|(\.\d+)?e\+\d\d)")
 _DATE = re.compile(r"(19|20)\d\d([-_.]?[01]\d)?([-_.]?[0-3]\d)?")
+
+
+def text_key(name: str) -> str:
+    """What `Dog` and `dog` share, and composed and decomposed accents."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 @lru_cache(maxsize=2**16)
 def name_key(name: str) -> str:
-    """What two spellings of one class share: `Dog` and `dog`, composed and decomposed accents."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """What two spellings of one class share: their `text_key`, and `3` for `3.0`."""
+    key = text_key(name)
+    number = unicodedata.normalize("NFKC", key).replace("\N{MINUS SIGN}", "-")
+    if _NUMBER.fullmatch(number) and float(number).is_integer():
+        return str(int(float(number)))
+    return number if number.removeprefix("-").isdecimal() else key
 
 
 @lru_cache(maxsize=2**12)
 def domain_key(name: str) -> str:
     """What `Real World`, `Real_World` and `RealWorld` share."""
-    return name_key(name).replace(" ", "").replace("_", "")
+    return text_key(name).replace(" ", "").replace("_", "")
 
 
 @lru_cache(maxsize=2**12)

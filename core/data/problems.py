@@ -9,20 +9,21 @@ from difflib import SequenceMatcher
 import numpy as np
 from numpy.typing import NDArray
 
+from modekit.core.data.classes import ClassMap
 from modekit.core.data.dataset import DomainDataset, Problem
 from modekit.core.data.names import Split, is_text, name_key, words
 from modekit.core.errors import listing
-from modekit.core.images import Frame, stored_range
-from modekit.core.scores import UNLABELLED
+from modekit.core.images import Frame, dropped_content, stored_range
+from modekit.core.scores import UNLABELLED, Integers
 
 _MOST_NAMES_COMPARED = 300
-_NEIGHBOURS = 4
+_CROWD = 20  # near copies of one scene
 _RANGES_READ = 32
+_ONE_PICTURE = (".jpg", ".jpeg", ".bmp")
 _MIRRORED = (
     *({"left", "right"}, {"l", "r"}, {"east", "west"}, {"cw", "ccw"}, {"b", "d"}, {"p", "q"}),
     *({"clockwise", "counterclockwise"}, {"clockwise", "anticlockwise"}),
 )
-_LEAST_CONTRAST, _NEAR_COPY_ERROR = 32, 1.5  # in grey levels of a thumbnail
 
 
 def index_problems(dataset: DomainDataset, flip: bool = True) -> list[Problem]:
@@ -34,7 +35,7 @@ def index_problems(dataset: DomainDataset, flip: bool = True) -> list[Problem]:
         *_class_count(dataset),
         *_missing_classes(dataset, counts),
         *_classes_by_split(dataset),
-        *(_mirrored_classes(dataset.classes) if flip else ()),
+        *(mirrored_classes(dataset.classes) if flip else ()),
         *_similar_names(dataset, counts),
         *_small_classes(dataset),
         *_straddling_groups(dataset),
@@ -46,12 +47,12 @@ def name_problems(dataset: DomainDataset) -> Iterator[Problem]:
         for name in names:
             if not is_text(name):
                 message = f"this {kind}'s name is not UTF-8, so no model can store it; rename it"
-                yield Problem("bad-name", name, message)
+                yield Problem("bad-name", name, message, stops=True)
 
 
 def _class_count(dataset: DomainDataset) -> Iterator[Problem]:
     if len(dataset.classes) == 1:
-        yield Problem("one-class", dataset.classes[0], only_class(dataset))
+        yield Problem("one-class", dataset.classes[0], only_class(dataset), stops=True)
 
 
 def only_class(dataset: DomainDataset) -> str:
@@ -74,13 +75,23 @@ def _classes_by_split(dataset: DomainDataset) -> Iterator[Problem]:
         if rows.any():
             for label in np.setdiff1d(np.arange(len(dataset.classes)), dataset.labels[rows]):
                 name = dataset.classes[label]
-                if side == "training" or label in dataset.labels[trains]:
-                    yield Problem("missing-class", name, f"'{name}' has no {side} image")
+                if side == "validation":
+                    if label in dataset.labels[trains]:
+                        message = f"'{name}' has no validation image, so some are set aside"
+                        yield Problem("missing-class", name, message)
+                    continue
+                message = f"'{name}' has no training image"
+                if (
+                    stops := label in dataset.labels[validates]
+                    and name_key(name) not in dataset.named
+                ):
+                    message += f". {ClassMap(dataset.class_map).ask([name])}"
+                yield Problem("missing-class", name, message, stops)
         elif side == "training" and len(dataset):
             yield Problem("missing-class", str(dataset.root), "no image is in a training split")
 
 
-def _mirrored_classes(classes: Sequence[str]) -> Iterator[Problem]:
+def mirrored_classes(classes: Sequence[str]) -> Iterator[Problem]:
     by_words = {words(name): name for name in classes}
     for first, second in map(sorted, _MIRRORED):
         for own, name in by_words.items():
@@ -108,12 +119,13 @@ def _stem(name: str) -> str | float:
     try:
         return float(name)
     except ValueError:
-        return _letters(name).removesuffix("s") or name
+        signs = name[len(name.rstrip("+-")) :] + "".join(re.findall(r"\d\W\d", name))  # A+, 1.5
+        return _letters(name).removesuffix("s") + signs or name
 
 
 def _similar_names(dataset: DomainDataset, counts: NDArray[np.int64]) -> Iterator[Problem]:
-    """Names apart only by accents, separators, a plural or `.0`, or close and never together."""
-    names = dataset.classes
+    """Names apart only by accents, separators, a plural or zeros, or close and never together."""
+    names, classes = dataset.classes, ClassMap(dataset.class_map)
     by_stem = defaultdict(list)
     for label, name in enumerate(names):
         by_stem[_stem(name)].append(label)
@@ -127,8 +139,14 @@ def _similar_names(dataset: DomainDataset, counts: NDArray[np.int64]) -> Iterato
             if apart and not numbered and SequenceMatcher(None, a, b).ratio() >= 0.75:
                 pairs.add((first, second))
     for first, second in sorted(pairs):
-        message = f"'{names[first]}' and '{names[second]}' are two classes; if one, rename either"
-        yield Problem("similar-names", names[second], message)
+        rare, common = (names[i] for i in sorted((second, first), key=lambda i: counts[:, i].sum()))
+        if not {name_key(rare), name_key(common)} <= dataset.named:
+            one, two = {rare: common}, dict.fromkeys((rare, common), "*")
+            message = (
+                f"'{names[first]}' and '{names[second]}' are two classes. If they are one, add "
+                f"{classes.option(one)} ; if two, add {classes.option(two)}"
+            )
+            yield Problem("similar-names", names[second], message, stops=True)
 
 
 def _small_classes(dataset: DomainDataset) -> Iterator[Problem]:
@@ -151,6 +169,7 @@ def _straddling_groups(dataset: DomainDataset) -> Iterator[Problem]:
     for group, sides in splits.items():
         if len(sides) > 1:
             message = f"the group '{group}' is in the splits {listing(sorted(sides))}"
+            message += ". Its images beside those that train stay out of every score"
             yield Problem("group-in-two-splits", group, message)
 
 
@@ -175,6 +194,15 @@ def blank_problems(paths: Sequence[str], frame: Frame) -> list[Problem]:
     return [Problem("blank", paths[0], message)]
 
 
+def content_problems(paths: Sequence[str], most: int | None = None) -> Iterator[Problem]:
+    """For files with frames or bands that are not read. It opens up to `most` of them."""
+    layered = [path for path in paths if not path.lower().endswith(_ONE_PICTURE)]
+    for path in layered[:: len(layered) // most + 1 if most else 1]:
+        if content := dropped_content(path):
+            read = "the first three" if content.endswith("bands") else "the first"
+            yield Problem("unread-content", path, f"has {content}, and only {read} can be read")
+
+
 def copy_problems(dataset: DomainDataset, digests: NDArray[np.uint64]) -> Iterator[Problem]:
     """The same picture in two domains, splits or classes. A digest of 0 marks a broken file."""
     _, firsts, inverse = np.unique(digests, return_index=True, return_inverse=True)
@@ -191,33 +219,41 @@ def leak_problems(tests: Sequence[str], leaked: NDArray[np.bool_]) -> Iterator[P
     """`leaked` marks those of the test images that a model also learns from."""
     if leaked.any():
         message = (
-            f"{leaked.sum()} of the {len(tests)} test images are copies of images that are trained "
-            "on or used for validation. A run leaves them out of its scores"
+            f"{leaked.sum()} of the {len(tests)} test images are copies or near copies of images "
+            "that are trained on or used for validation. A run leaves them out of its scores"
         )
         yield Problem("test-leak", tests[int(leaked.argmax())], message)
 
 
 def near_copy_problems(
-    dataset: DomainDataset, digests: NDArray[np.uint64], thumbnails: NDArray[np.uint8]
+    dataset: DomainDataset, digests: NDArray[np.uint64], scenes: Integers
 ) -> Iterator[Problem]:
-    """A picture that was resized or compressed again, in another domain or split.
-
-    Within a domain and split they are not reported: a fixed camera's frames may all look alike.
-    """
-    from scipy.spatial import KDTree
-
-    rows = np.unique(digests, return_index=True)[1]
-    rows = rows[np.ptp(thumbnails, axis=(1, 2))[rows] >= _LEAST_CONTRAST]
-    side = thumbnails.shape[1] // 4
-    blocks = thumbnails[rows].reshape(-1, 4, side, 4, side).mean(axis=(2, 4)).reshape(-1, 16)
-    gaps, neighbours = KDTree(blocks).query(blocks, _NEIGHBOURS, eps=1, distance_upper_bound=6)
-    pairs = {(rows[i], rows[neighbours[i, k]]) for i, k in np.argwhere(np.isfinite(gaps))}
-    for first, row in sorted({(min(pair), max(pair)) for pair in pairs if pair[0] != pair[1]}):
-        across = _differences(dataset, first, row)
-        change = thumbnails[first].astype(np.float32) - thumbnails[row]
-        if set(across) - {"class"} and np.square(change).mean() < _NEAR_COPY_ERROR**2:
-            other = f"{dataset.path(first)}, in another {' and '.join(across)}"
-            yield Problem("duplicate", dataset.path(row), f"nearly the same picture as {other}")
+    """`scenes` has a number for each image, which its near copies share."""
+    firsts = np.unique(scenes, return_index=True)[1][scenes]
+    rows = np.flatnonzero(digests != digests[firsts])
+    across = rows[dataset.domains[rows] != dataset.domains[firsts[rows]]]
+    for row in across:
+        other = f"{dataset.path(firsts[row])}, in another domain"
+        yield Problem("duplicate", dataset.path(row), f"nearly the same picture as {other}")
+    if len(rows := np.setdiff1d(rows, across)):
+        message = (
+            f"{len(rows)} images are near copies of others, as this is of "
+            f"{dataset.path(firsts[rows[0]])}. They stay on one side of the split. For frames that "
+            "differ more, give groups with --group-by"
+        )
+        yield Problem("near-copy", dataset.path(rows[0]), message)
+    crowded = np.bincount(scenes)[scenes] >= _CROWD
+    for label in np.setdiff1d(dataset.labels[crowded], UNLABELLED):
+        name, members = dataset.classes[label], dataset.labels == label
+        own = np.unique(digests[members], return_index=True)[1]
+        most = np.bincount(scenes[members][own]).max()
+        if most >= _CROWD and 2 * most > len(own):
+            message = (
+                f"{most} of the {len(own)} pictures of '{name}' are near copies of each other, so "
+                "few or none can validate it. Add images of other scenes; if they are different "
+                "objects before a fixed camera, add --set data.near_copies=false"
+            )
+            yield Problem("near-copy", name, message, stops=True)
 
 
 def _differences(dataset: DomainDataset, a: np.integer, b: np.integer) -> list[str]:

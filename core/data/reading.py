@@ -19,6 +19,7 @@ class Reading(TypedDict, total=False):
     layout: Layout
     lists: str | None
     columns: str | Mapping[str, str] | None
+    classes: str | Mapping[str, str] | None
     encoding: str | None
     pixel_range: GivenRange
 

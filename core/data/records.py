@@ -4,19 +4,18 @@ import csv
 import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from operator import eq
 from pathlib import Path
 from typing import Any
 
-from modekit.core.data import parquet
+from modekit.core.data import parquet, workbook
 from modekit.core.data.names import name_key
-from modekit.core.errors import InputError
+from modekit.core.errors import InputError, listing
 from modekit.core.files import read_text
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
 ENCODING_REMEDY = ", or name its encoding, as in --encoding cp1252 (Excel's plain CSV) or utf-16"
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 20
@@ -45,8 +44,8 @@ class Records:
 def read_records(path: Path, encoding: str | None, likeness: Likeness) -> Records:
     """`likeness` says how much a line's cells look like the header."""
     suffix = path.suffix.lower()
-    if suffix in WORKBOOK_SUFFIXES:
-        raise InputError(f"{path} is a workbook. Save its sheet of labels as CSV.")
+    if suffix in workbook.SUFFIXES:
+        return _from_workbook(path, likeness)
     if suffix == parquet.SUFFIX:
         return _from_objects(path, enumerate(parquet.read_parquet(path), 1), "row")
     text = read_text(path, encoding, ENCODING_REMEDY)
@@ -88,20 +87,42 @@ def _from_csv(path: Path, text: str, likeness: Likeness) -> Records:
     lines = islice(io.StringIO(text), skipped, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        table = Records(path, [cell.strip() for cell in next(reader, [])], [])
-        width, header = len(table.columns), [name_key(name) for name in table.columns]
-        for raw in reader:
-            line, cells = skipped + reader.line_num, [cell.strip() for cell in raw]
-            if any(cells[width:]):
-                raise InputError(
-                    f"{table.where(line)}: more cells than columns. "
-                    f"Put quotes around a value that holds {delimiter!r}."
-                )
-            cells += [""] * (width - len(cells))
-            if any(cells) and not all(map(eq, map(str.casefold, cells), header)):
-                table.rows.append((line, cells))
+        return _from_cells(path, ((skipped + reader.line_num, raw) for raw in reader), delimiter)
     except csv.Error as error:
         raise InputError(f"{path}, line {skipped + reader.line_num}: {error}.") from error
+
+
+def _from_workbook(path: Path, likeness: Likeness) -> Records:
+    """From the sheet whose header is most like one."""
+    sheets = {}
+    for name, values in workbook.read_sheets(path).items():
+        rows = [(n, row) for n, raw in enumerate(values, 1) if any(row := list(map(_cell, raw)))]
+        starts = (cells for _, cells in rows[:_LINES_BEFORE_HEADER])
+        if ranks := [(likeness(cells), min(sum(map(bool, cells)), 2)) for cells in starts]:
+            sheets[name] = max(ranks), rows[ranks.index(max(ranks)) :]
+    rank, rows = max(sheets.values(), key=lambda sheet: sheet[0], default=(None, []))
+    if len(rivals := [name for name in sheets if sheets[name][0] == rank]) > 1:
+        raise InputError(
+            f"{path} has several sheets that may hold the labels: {listing(rivals)}. "
+            "Join them, or hide all but one."
+        )
+    return replace(_from_cells(path, iter(rows), ""), unit="row")
+
+
+def _from_cells(path: Path, lines: Iterator[Row], delimiter: str) -> Records:
+    """The first of the `lines` is the header."""
+    table = Records(path, [cell.strip() for cell in next(lines, (0, []))[1]], [])
+    width, header = len(table.columns), [name_key(name) for name in table.columns]
+    for line, raw in lines:
+        cells = [cell.strip() for cell in raw]
+        if any(cells[width:]):
+            raise InputError(
+                f"{table.where(line)}: more cells than columns. "
+                f"Put quotes around a value that holds {delimiter!r}."
+            )
+        cells += [""] * (width - len(cells))
+        if any(cells) and not all(map(eq, map(str.casefold, cells), header)):
+            table.rows.append((line, cells))
     return table
 
 

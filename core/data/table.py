@@ -8,8 +8,10 @@ from functools import cache, partial
 from itertools import compress
 from pathlib import Path
 
+from modekit.core.data.classes import ClassMap, is_void
 from modekit.core.data.columns import (
     Columns,
+    UnrelatedTableError,
     choose_columns,
     flag,
     holds_flags,
@@ -18,22 +20,25 @@ from modekit.core.data.columns import (
 )
 from modekit.core.data.dataset import Entry, NoLabelsError, Problem
 from modekit.core.data.locate import Locator
-from modekit.core.data.names import Split, name_key, split_in, split_named
+from modekit.core.data.names import Split, name_key, split_in, split_named, text_key
 from modekit.core.data.records import Records, read_records
-from modekit.core.data.table_doubts import doubts_of_labels, unused_columns
+from modekit.core.data.table_doubts import blank_labels, unused_columns
 from modekit.core.errors import InputError, listing
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|[A-Z/0]+!)")
 _LIST = re.compile(r"""(\{"choices": ?)?\[\s*(["'].*["']|[\d\s.]+,[\d\s.,]+)\s*\]\}?""")
-_NO_CLASS = ("unlabeled", "unlabelled")  # Roboflow's one-hot column
 
 
 @dataclass(frozen=True)
 class Table:
-    """`columns` names the column of each role that has one. `left_out` are unlabelled files."""
+    """`columns` names the column of each role that has one. `left_out` are unlabelled files.
+
+    A `standard` one has the columns `path` and `label`.
+    """
 
     path: Path
     columns: dict[str, str]
+    standard: bool
     entries: list[Entry]
     left_out: list[str]
     problems: list[Problem]
@@ -51,6 +56,7 @@ class TableReader:
 
     locator: Locator
     given: Mapping[str, str]
+    classes: ClassMap
     encoding: str | None
     require_labels: bool
 
@@ -60,7 +66,7 @@ class TableReader:
     def table(self, records: Records) -> Table:
         path = records.path
         if not records.rows:
-            raise InputError(f"{path} has no row with a path and a label.")
+            raise UnrelatedTableError(f"{path} has no row with a path and a label.")
 
         def names_images(column: int) -> bool:
             return self.locator.names_images(path, [cells[column] for _, cells in records.rows])
@@ -71,13 +77,16 @@ class TableReader:
             names["label"] = listing((records.columns[i] for i in columns.one_hot), 4).replace(
                 ", ", "+"
             )
-        table = Table(path, names, [], [], [])
+        table = Table(path, names, is_standard(records.columns), [], [], [])
         lines: dict[str, tuple[int, Entry]] = {}
+        blanks, keeps_blanks = [], not self.require_labels or self.classes.get("")
         for line, entry in self._entries(records, columns):
-            if self.require_labels and not entry.label:
-                lack = "no single label" if columns.one_hot else "no label"
-                message = f"{entry.file} has {lack}; left out"
-                table.problems.append(Problem("unlabelled", records.where(line), message))
+            unclear = columns.one_hot and ("|" in entry.label or is_void(entry.label))
+            if unclear and self.require_labels and self.classes.get(entry.label) is None:
+                table.left_out.append(entry.file)
+                continue
+            if not entry.label and not keeps_blanks:
+                blanks += [line] * (Split.TEST not in (entry.split, split_in(path.stem)))
                 table.left_out.append(entry.file)
                 continue
             first_line, first = lines.setdefault(entry.file, (line, entry))
@@ -88,17 +97,21 @@ class TableReader:
                     f"{records.where(line)}: {entry.file} is also on {records.unit} {first_line}, "
                     "with other values. Keep one of the two."
                 )
-        if not table.entries:
+        if not any(entry.label or not self.require_labels for entry in table.entries):
             raise NoLabelsError(f"{path} has no row with a path and a label.")
         if self.require_labels:
             table.problems.extend(unused_columns(records, columns, self.given))
-            table.problems.extend(doubts_of_labels(records, {e.label for e in table.entries}))
+            labels, are_tasks = {e.label for e in table.entries}, names["label"] == "choice"
+            table.problems.extend(blank_labels(records, blanks, labels, self.classes, are_tasks))
+            if count := len(table.left_out) - len(blanks):
+                message = f"{count} rows have several classes, or are test rows with none; left out"
+                table.problems.append(Problem("unlabelled", str(path), message))
         return table
 
     def _entries(self, records: Records, columns: Columns) -> Iterator[tuple[int, Entry]]:
         names = [cells[columns.roles["path"]] for _, cells in records.rows]
         find = self.locator.finder(records.path, names, is_standard(records.columns))
-        read = _RowReader(records, columns, self.require_labels)
+        read = _RowReader(records, columns, self.classes, self.require_labels)
         facts_of = cache(read.facts)  # most rows differ from others only in their paths
         for (line, cells), name in zip(records.rows, names, strict=True):
             own = tuple([cells[column] for column in read.columns])
@@ -122,7 +135,10 @@ class TableReader:
 class _RowReader:
     """What a row says of its image, from its cells in `columns`."""
 
-    def __init__(self, records: Records, columns: Columns, require_labels: bool) -> None:
+    def __init__(
+        self, records: Records, columns: Columns, classes: ClassMap, require_labels: bool
+    ) -> None:
+        self._map = classes
         self._roles = [role for role in columns.roles if role != "path"]
         self.columns = [*(columns.roles[role] for role in self._roles), *columns.one_hot]
         self._classes = [records.columns[column] for column in columns.one_hot]
@@ -135,20 +151,24 @@ class _RowReader:
         for role, value in row.items():
             _refuse_spreadsheet_error(role, value)
         marked = list(compress(self._classes, map(flag, cells[len(row) :])))
-        single = len(marked) == 1 and name_key(marked[0]) not in _NO_CLASS
-        label = marked[0] if single else row.get("label", "")
-        split = self._split_of(row.get("split", ""))
-        if self._require_labels and _LIST.fullmatch(label):
-            raise InputError(f"the label {label:.60} is a list, and an image has one class")
-        if self._require_labels and not label:  # the row is left out
-            return "", "", Split.NONE, ""
+        label, split = (
+            "|".join(marked) or row.get("label", ""),
+            self._split_of(row.get("split", "")),
+        )
+        if self._require_labels and _LIST.fullmatch(label) and self._map.get(label) is None:
+            raise InputError(
+                f"the label {label:.60} is a list, and an image has one class. To leave such rows "
+                f"out, add {self._map.option({'*[*': ''})} "
+            )
+        if self._require_labels and not label and not self._map.get(""):  # the row is left out
+            return "", "", split, ""
         if row.get("domain") == "":
             raise InputError("the domain is empty")
         if row.get("split") and not split:
             raise InputError(f"the split '{row['split']}' is not train, val or test")
         domain = unicodedata.normalize("NFC", row.get("domain", self._sole_domain))
         domain = self._spellings.setdefault(name_key(domain), domain)
-        return label, domain, split, name_key(row.get("group", ""))
+        return label, domain, split, text_key(row.get("group", ""))
 
 
 def _split_reader(records: Records, columns: Columns) -> Callable[[str], Split]:

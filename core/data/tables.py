@@ -2,20 +2,20 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from modekit.core.data import parquet
+from modekit.core.data import parquet, workbook
 from modekit.core.data.columns import (
     UnclearColumnsError,
     UnrelatedTableError,
     is_standard,
     likeness,
 )
-from modekit.core.data.dataset import Entry, NoLabelsError, Problem
+from modekit.core.data.dataset import Entry, NoLabelsError
 from modekit.core.data.names import Split, is_container, name_key, split_in, split_named, words
 from modekit.core.data.records import JSON_SUFFIXES, find_header
 from modekit.core.data.table import Table, TableReader
@@ -24,7 +24,7 @@ from modekit.core.errors import InputError, listing
 from modekit.core.outputs import is_own_file
 
 _TEXT_SUFFIXES = (".csv", ".tsv")
-_SUFFIXES = (*_TEXT_SUFFIXES, *JSON_SUFFIXES, parquet.SUFFIX)
+_SUFFIXES = (*_TEXT_SUFFIXES, *JSON_SUFFIXES, parquet.SUFFIX, *workbook.SUFFIXES)
 _MOST_OF_A_KIND = 200  # more are notes on single images
 
 
@@ -32,15 +32,18 @@ _MOST_OF_A_KIND = 200  # more are notes on single images
 class Tables:
     """`unused` has the reason for each table passed over, and `errors` what the user can fix.
 
-    A `standard` table lies at the top, and has the columns `path` and `label`.
+    A `standard` table lies at the top, and has the columns `path` and `label`. The `rivals` were
+    passed over, but may be what gives the classes.
     """
 
     usable: list[Table] = field(default_factory=list)
     unused: dict[Path, str] = field(default_factory=dict)
     errors: dict[Path, InputError] = field(default_factory=dict)
+    rivals: set[Path] = field(default_factory=set)
     standard: bool = False
 
-    def pass_over(self, reason: str, keep: Sequence[Table] = ()) -> None:
+    def pass_over(self, reason: str, keep: Sequence[Table] = (), rivals: bool = False) -> None:
+        self.rivals |= {table.path for table in self.usable if rivals}
         kept = {table.path for table in keep}
         self.unused |= {table.path: reason for table in self.usable if table.path not in kept}
         self.usable = list(keep)
@@ -52,12 +55,16 @@ def find_tables(root: Path, folders: Sequence[Folder], reader: TableReader) -> T
         if is_own_file(path):
             found.unused[path] = "It looks like modekit's predictions. If not, give it as DATA."
             continue
+        if _is_workbook(path) and (texts := [t for t in found.usable if not _is_workbook(t.path)]):
+            found.unused[path] = f"{texts[0].path.name} is read. To use this, give it as DATA."
+            continue
         if "submission" in words(path.stem):
             found.unused[path] = "A sample submission holds no true labels."
             continue
         describes = path.parent == root and _has_standard_header(path, reader.encoding)
         try:
             found.usable.append(reader.read(path))
+            describes |= path.parent == root and _is_workbook(path) and found.usable[-1].standard
             standard += found.usable[-1:] * describes
         except InputError as error:
             found.unused[path] = str(error)
@@ -65,6 +72,7 @@ def find_tables(root: Path, folders: Sequence[Folder], reader: TableReader) -> T
                 raise
             if _may_hold_labels(error, split_of_table(root, path)):
                 found.errors[path] = error
+                found.rivals.add(path)
     found.standard = bool(standard)
     splits = {table.path: split_of_table(root, table.path) for table in found.usable}
     if len(standard) == 1 and not splits[standard[0].path]:
@@ -81,7 +89,12 @@ def _candidates(root: Path, folders: Sequence[Folder]) -> list[Path]:
     counts = Counter(file.rpartition(".")[2] for file in files)
     many = tuple(kind for kind, n in counts.items() if n > _MOST_OF_A_KIND and kind != "parquet")
     paths = (root / file for file in files if "/" not in file or not file.endswith(many))
-    return [p for p in paths if p.is_file() and (p.suffix.lower() != ".json" or _is_list(p))]
+    tables = (p for p in paths if p.is_file() and (p.suffix.lower() != ".json" or _is_list(p)))
+    return sorted(tables, key=_is_workbook)  # a CSV file may have been saved from one
+
+
+def _is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in workbook.SUFFIXES
 
 
 def _start(path: Path, encoding: str | None) -> str:
@@ -94,7 +107,7 @@ def _start(path: Path, encoding: str | None) -> str:
 
 
 def _is_list(path: Path) -> bool:
-    return _start(path, None).lstrip().startswith("[")
+    return "".join(_start(path, None).split()).startswith("[{")
 
 
 def _has_standard_header(path: Path, encoding: str | None) -> bool:
@@ -111,11 +124,12 @@ def _may_hold_labels(error: InputError, split: Split) -> bool:
 
 
 def join_tables(
-    root: Path, tables: Sequence[Table], problems: list[Problem], alone: bool = False
+    root: Path, tables: Sequence[Table], given: Collection[str], alone: bool = False
 ) -> list[Entry]:
     """What no column gives is taken from the names of the tables and of the folders.
 
     A table that stands `alone` is the whole data set, even if it is called `test.csv`.
+    `given` are the roles that the user has settled.
     """
     places = {table.path: _place(root, table.path) for table in tables}
     wrapper = posixpath.commonpath(list(places.values()))
@@ -130,8 +144,8 @@ def join_tables(
             own = [entry._replace(domain=domain) for entry in own]
         if "split" not in table.columns and split:
             own = [entry._replace(split=split) for entry in own]
-        elif "split" not in table.columns:
-            own = _split_by_folders(table, own, problems)
+        elif "split" not in table.columns and "split" not in given:
+            own = _split_by_folders(own)
         entries += own
     overlap = len(tables) > 1 and len({entry.file for entry in entries}) < len(entries)
     if overlap or max(rivals.values()) > 1:
@@ -158,16 +172,12 @@ def _split_of(folders: Sequence[str]) -> Split:
     return next(filter(None, map(split_named, reversed(folders))), Split.NONE)
 
 
-def _split_by_folders(table: Table, entries: list[Entry], problems: list[Problem]) -> list[Entry]:
+def _split_by_folders(entries: list[Entry]) -> list[Entry]:
     homes = [(entry.file.rpartition("/")[0], entry.label) for entry in entries]
     splits = {
         (home, label): _split_of([p for p in home.split("/") if name_key(p) != name_key(label)])
         for home, label in set(homes)
     }
     if len(set(splits.values()) - {Split.NONE}) < 2:
-        return entries
-    if not table.choices:
-        message = "its images lie in split folders, but without a column 'split' all are trained on"
-        problems.append(Problem("layout", str(table.path), message))
         return entries
     return [entry._replace(split=splits[home]) for entry, home in zip(entries, homes, strict=True)]

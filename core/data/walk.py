@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modekit.core.data.dataset import Problem
+from modekit.core.dicom import has_bare_name, is_dicom_file
 from modekit.core.errors import InputError
 from modekit.core.images import is_image_name
 from modekit.core.outputs import is_own_file, is_own_folder
@@ -47,11 +48,13 @@ def walk(root: Path, problems: list[Problem]) -> Iterator[Folder]:
         try:
             with os.scandir(path) as found:
                 for entry in found:
-                    if entry.name.startswith(".") or entry.name in _CLUTTER:
+                    if entry.name.startswith((".", "~$")) or entry.name in _CLUTTER:
                         continue
                     if _is_folder(entry):
                         children.append(entry.name)
-                    elif is_image_name(entry.name):
+                    elif is_image_name(entry.name) or (
+                        has_bare_name(entry.name) and is_dicom_file(entry.path)
+                    ):
                         folder.images.append(entry.name)
                     else:
                         folder.others.append(entry.name)

@@ -62,8 +62,8 @@ def test_a_resized_and_recompressed_copy_is_found(few_shapes):
 
 
 def test_numbers_are_similar_only_when_equal(put):
-    root = put(*(f"{name}/{n}.png" for name in ("-1", "1", "1.0", "10") for n in "ab"))
-    assert [problem.message[:13] for problem in check(root).problems] == ["'1' and '1.0'"]
+    root = put(*(f"{name}/{n}.png" for name in ("01", "1", "10", "A+", "A-") for n in "ab"))
+    assert [problem.message[:12] for problem in check(root).problems] == ["'01' and '1'"]
 
 
 def test_images_of_one_colour_and_dim_deep_ones(put):

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import random
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -154,7 +155,8 @@ def test_an_encoding_is_asked_for_and_taken():
         ({"t.csv": "file,cat,dog,remark\nb.jpg,1,0,blurred\n"}, r"label=cat\+dog"),
         ({"t.jsonl": '{"file": "b.jpg", "label": ["cat", "dog"]}'}, "line 1: the label.*is a list"),
         ({"t.jsonl": '{"file": "b.jpg", "label": "cat"}\n{"file'}, "t.jsonl, line 2"),
-        ({"t.xlsx": ""}, "t.xlsx: not used"),
+        ({"t.xlsx": ""}, "t.xlsx is damaged"),
+        ({"t.mat": ""}, "t.mat: not used"),
         ({"train.csv": 'file,label\n"b.jpg', "test.csv": "file,label\na.jpg,dog"}, "train.csv, li"),
         (dict.fromkeys(("old.csv", "new.csv"), "file,label\nb.jpg,cat\n"), "several tables"),
         ({}, r"none in a class folder \(test, train are no classes\)"),
@@ -212,10 +214,11 @@ def test_a_table_that_corrects_or_omits_says_so():
     ]
 
 
-def test_a_standard_table_keeps_its_split_and_doubts_it():
+def test_a_table_takes_its_split_from_the_folders():
     table = {"t.csv": "path,label\ntrain/a.jpg,cat\ntrain/b.jpg,dog\ntest/a.jpg,dog\n"}
     found = index_dataset(lay(SPLIT | table))
-    assert not found.splits.any() and "all are trained on" in said(found)
+    assert (rows(found), said(found)) == (SPLIT_ROWS, "")
+    assert not index_dataset("data", columns="split=").splits.any()
 
 
 COLUMNS = "".join(f"x/{n}.png,{PETS[n % 2]},{{{n // 2}}}\n" for n in range(4))
@@ -235,7 +238,7 @@ FLAT = images(*(f"x/{n}.png" for n in range(4)))
 def test_a_column_that_may_matter_is_reported_and_can_be_named(header, cells, role, expected):
     root = lay(FLAT | {"t.csv": f"{header}\n{COLUMNS.format(*cells)}"})
     option = f"{role}={header.split(',')[2]}"
-    assert f"--columns {option}," in said(index_dataset(root))
+    assert f"--columns {shlex.quote(option)} " in said(index_dataset(root))
     found = index_dataset(root, columns=option)
     assert "".join(str(getattr(entry, role)) for entry in found.entries) == expected
     assert said(found) == said(index_dataset(root, columns=f"{role}=")) == ""
@@ -244,8 +247,8 @@ def test_a_column_that_may_matter_is_reported_and_can_be_named(header, cells, ro
 @pytest.mark.parametrize(
     ("labels", "doubt"),
     [
-        ("cat,dog,cat,NaN", "NaN is taken for a class"),
-        ("0,1,0,-1", "-1 is taken for a class"),
+        ("cat,dog,cat,NaN", "'NaN' may mean no label"),
+        ("0,1,0,-1", "'-1' may mean no label"),
         ("rust,scab,rust,scab rust", "'scab rust' may be several labels"),
         ("1,-1,1,-1", None),
         ("dog,hot dog,dog,none", None),

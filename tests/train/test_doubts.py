@@ -29,14 +29,17 @@ def test_train_reports_all_that_check_does(cli, put):
     Image.new("RGB", (8, 8), "navy").save(root / "train/ant/cap.png")
     (root / "test/fox/cut.png").touch()
     (root / "review.csv").write_text("path,label\ntrain/ant/0.png,ant\n")
-    problems, said = cli("check", root, "--json").json["problems"], cli("train", root, *TINY).err
+    refused, kept = cli("train", root, *TINY), ("--classes", "bee=*")
+    assert refused.status == 2 and "'bee' has no training image" in refused.err
+    problems = cli("check", root, *kept, "--json").json["problems"]
+    said = cli("train", root, *TINY, *kept).err
     kinds = {"stray-folder", "unused-table", "missing-class", "mirrored-classes", "blank"}
     assert {problem["kind"] for problem in problems} == {*kinds, "unreadable"}
     said = "".join(said.split())
     unsettled = (problem for problem in problems if problem["kind"] != "mirrored-classes")
     assert all("".join(problem["message"].split()) in said for problem in unsettled)
     assert "Classes:ant,bee,left,right" in said
-    assert "mirror" not in cli("train", root, *TINY, "--set", "augment.flip=false").err
+    assert "mirror" not in cli("train", root, *TINY, *kept, "--set", "augment.flip=false").err
 
 
 def test_copies_in_the_test_split_are_counted(cli, put):

@@ -169,7 +169,8 @@ def _sources(
         )
         return None
     own = settings.model_copy(update={"seed": parent.settings.seed})
-    sources = Dataset(images.required().data, own.data).sources(own, stores_pixels, seen)
+    dataset = Dataset(images.required().data, own.data)
+    sources = dataset.sources(own, stores_pixels, seen, asks=False)
     if sources.dataset.classes != card.classes:
         raise InputError(f"The classes in {images.data} are no longer the run's. Train again.")
     return sources

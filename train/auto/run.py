@@ -131,7 +131,8 @@ def run_search(
         others = [each for each in state.candidates if each.name not in lacking]
         state.candidates = [*(Candidate(name, note=heads.NO_WEIGHTS) for name in lacking), *others]
     first = _usable(state, recipes)[0]
-    dataset.sources(first.settings, not _is_head(first))  # bad data leaves no folder behind
+    # Bad data leaves no folder behind.
+    dataset.sources(first.settings, not _is_head(first), asks=not resuming)
     digests = data_digests(sources, cache_folder(settings.data.cache))
     if digests != (state.digests or digests):
         raise InputError(

@@ -82,9 +82,11 @@ class DataSettings(Options):
     lists: str | None = None
     group_by: str | None = None
     columns: str | None = None
+    classes: str | None = None
     encoding: str | None = None
     pixel_range: Annotated[PixelRange, BeforeValidator(_parse_range)] | None = None
     validation: float = Field(default=0.1, gt=0, lt=1)
+    near_copies: bool = True
     max_broken: Fraction = 0.05
     balance: Balance | Auto = "none"
     cache: Annotated[str, BeforeValidator(str)] = "auto"

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import tempfile
+from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from modekit.core.console import Bar
+from modekit.core.data.copies import COARSE, Thumbnails, thumbnails
 from modekit.core.errors import InputError
 from modekit.core.files import (
     cache_home,
@@ -29,7 +31,7 @@ from modekit.core.images import Frame, Pixels
 from modekit.core.loading import KEY, Keys, decode_batches, digest, identified, is_blank
 from modekit.core.scores import Integers
 
-_VERSION = 2  # raise it when the decoder gives other pixels
+_VERSION = 3  # raise it when the decoder gives other pixels
 
 Keep = Literal["stored", "scratch", "none"]
 
@@ -69,6 +71,7 @@ class Shard:
     keys: Keys
     failures: dict[int, str]
     blank: list[int]
+    thumbnails: Thumbnails
 
 
 class _Findings(BaseModel):
@@ -78,6 +81,7 @@ class _Findings(BaseModel):
     digests: list[int] = []
     failures: dict[int, str] = {}
     blank: list[int] = []
+    thumbnails: list[str] = []  # of each batch, in Base64
 
 
 def cache_folder(setting: str) -> Path | None:
@@ -87,12 +91,17 @@ def cache_folder(setting: str) -> Path | None:
 
 
 def load_shard(
-    name: str, paths: Sequence[str], frame: Frame, cache: Path | None, keep: Keep = "stored"
+    name: str,
+    paths: Sequence[str],
+    frame: Frame,
+    cache: Path | None,
+    keep: Keep = "stored",
+    side: int = COARSE,
 ) -> Shard:
     """The images at `paths`, which make up the domain `name`.
 
     A domain has one slot for each frame, so that an entry replaces the one that it outdates.
-    Unless the pixels are `stored`, it holds only their keys.
+    Unless the pixels are `stored`, it holds only their keys, and thumbnails of this `side`.
     """
 
     def shard(found: _Findings, file: IO[bytes] | None, filled: bool = True) -> Shard:
@@ -103,14 +112,17 @@ def load_shard(
             pixels = np.memmap(file, np.uint8, "r", shape=(len(paths), *frame.size, 3))
         else:
             pixels = _OnDemand(keys, frame, file, filled and file is not None)
-        return Shard(pixels, keys, found.failures, found.blank)
+        small = np.frombuffer(b"".join(map(b64decode, found.thumbnails)), np.uint8)
+        return Shard(
+            pixels, keys, found.failures, found.blank, small.reshape(len(paths), 3 + side**2)
+        )
 
     def scratch() -> AbstractContextManager[IO[bytes] | None]:
         return nullcontext() if keep == "none" else tempfile.TemporaryFile(dir=cache)
 
     if cache is None:
         with scratch() as file:
-            return shard(_decode(name, paths, frame, file), file)
+            return shard(_decode(name, paths, frame, file, side), file)
     home = os.path.commonpath([Path(paths[0]).absolute(), Path(paths[-1]).absolute()])
     slot = cache / _hash([home, name, frame, keep == "stored"])
     try:
@@ -120,7 +132,7 @@ def load_shard(
             f"Cannot use the cache {cache}: {error.strerror}. Move it with "
             "--set data.cache=FOLDER, or switch it off with --set data.cache=off."
         ) from error
-    pixels = slot / f"{_hash([_VERSION, PIL.__version__, *map(file_stamp, paths)])}.pixels"
+    pixels = slot / f"{_hash([_VERSION, side, PIL.__version__, *map(file_stamp, paths)])}.pixels"
     index = pixels.with_suffix(".json")
     with FileLock(slot / "lock"):
         with suppress(OSError, ValueError, InputError):
@@ -136,10 +148,10 @@ def load_shard(
                 outdated.unlink()
         if keep == "stored":
             with replacing(pixels) as partial, partial.open("wb") as output:
-                found = _decode(name, paths, frame, output)
+                found = _decode(name, paths, frame, output, side)
         with pixels.open("rb") if keep == "stored" else scratch() as file:
             if keep != "stored":
-                found = _decode(name, paths, frame, file)
+                found = _decode(name, paths, frame, file, side)
             write_json(index, found, indent=None)
             return shard(found, file)
 
@@ -148,7 +160,9 @@ def _hash(parts: Sequence[object]) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
 
 
-def _decode(name: str, paths: Sequence[str], frame: Frame, file: IO[bytes] | None) -> _Findings:
+def _decode(
+    name: str, paths: Sequence[str], frame: Frame, file: IO[bytes] | None, side: int
+) -> _Findings:
     found = _Findings()
     with Bar(f"Decoding {name}", len(paths)) as bar:
         for batch, keys in identified(paths, frame):
@@ -160,6 +174,7 @@ def _decode(name: str, paths: Sequence[str], frame: Frame, file: IO[bytes] | Non
             )
             found.ids += keys["id"].tolist()
             found.digests += keys["digest"].tolist()
+            found.thumbnails.append(b64encode(thumbnails(images, side).tobytes()).decode())
             if file:
                 file.write(images.data)
             bar.advance(len(keys))

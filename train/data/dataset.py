@@ -1,22 +1,23 @@
 """A data set that is indexed once and passed on, and its division into sources and a target."""
 
 import json
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 
 from modekit.core.console import log
-from modekit.core.data.dataset import DomainDataset, name_key
+from modekit.core.data.dataset import DomainDataset, Entry, Split, name_key
 from modekit.core.data.index import Data, index_dataset, place_of
 from modekit.core.errors import InputError, listing
 from modekit.core.files import write_text
-from modekit.core.images import Frame
 from modekit.core.lineage import Lineage
 from modekit.core.run import Run
 from modekit.train.config.settings import DataSettings, Settings
-from modekit.train.data.cache import Keep, Shard, cache_folder, load_shard
+from modekit.train.data.cache import Keep, cache_folder
+from modekit.train.data.copies import Reader, Shards, copies_among
 from modekit.train.data.sources import Sources, load_sources
 
-_READING = {"layout", "lists", "group_by", "columns", "encoding"}
+_READING = {"layout", "lists", "group_by", "columns", "classes", "encoding"}
 _MOST_SCRATCH_BYTES = 2**32
 
 
@@ -40,7 +41,8 @@ class Dataset:
         self._reading = options.model_dump(include=_READING)
         stored = self.place and self.place.name == Run.TABLE and Run(self.place.parent).started
         self.index = index_dataset(data, **{} if stored else self._reading)
-        self._shards: dict[tuple[str, Frame, Keep], Shard] = {}
+        self._shards: Shards = {}
+        self._settled = False
         log.info("Layout: %s", self.index.layout)
 
     @classmethod
@@ -50,25 +52,45 @@ class Dataset:
         same = data._reading == options.model_dump(include=_READING)
         return data if same else cls(data._data, options)
 
+    def as_begun(self, run: Run) -> "Dataset":
+        """With the images that a run of format 1 or 2 learns from, and that are now left out."""
+        if not (run / Run.SPLIT).is_file() or (record := run.split()).ids:
+            return self
+        entries = {entry.file: entry for entry in self.index.entries}
+        for file, label, domain in zip(record.files, record.labels, record.domains, strict=True):
+            if file in entries or (self.index.root / file).is_file():
+                own = entries.get(file) or Entry(
+                    file, record.classes[label], record.domain_names[domain]
+                )
+                entries[file] = own._replace(split=Split.NONE) if own.split == Split.TEST else own
+        begun = copy(self)
+        begun.index = DomainDataset.of(
+            self.index.root, self.index.layout, entries.values(), self.index.problems
+        )
+        return begun
+
     def domains(self, settings: Settings) -> Domains:
         return _choose_domains(self.index, settings)
 
     def sources(
-        self, settings: Settings, stores: bool = True, seen: Lineage | None = None
+        self,
+        settings: Settings,
+        stores: bool = True,
+        seen: Lineage | None = None,
+        asks: bool = True,
     ) -> Sources:
-        """Unless it `stores` the pixels, no step will draw from them, and the cache gets none."""
-        frame, cache = settings.frame, cache_folder(settings.data.cache)
-        fits = 3 * frame.size[0] * frame.size[1] * len(self.index) <= _MOST_SCRATCH_BYTES
+        """Unless it `stores` the pixels, no step will draw from them, and the cache gets none.
 
-        def read(name: str, paths: list[str], keep: Keep) -> Shard:
-            if (name, frame, keep) not in self._shards:
-                self._shards[name, frame, keep] = load_shard(name, paths, frame, cache, keep)
-            return self._shards[name, frame, keep]
-
+        The first call `asks` about doubtful data. A run that has begun cannot take the answer.
+        """
+        height, width = settings.frame.size
+        fits = 3 * height * width * len(self.index) <= _MOST_SCRATCH_BYTES
         keep: Keep = "stored" if stores else "scratch" if fits else "none"
+        whole, read = self.domains(settings).with_tests, self._reader(settings)
         found = load_sources(
-            self.domains(settings).with_tests, settings, read, keep, seen or Lineage()
+            whole, settings, read, keep, seen or Lineage(), asks and not self._settled
         )
+        self._settled = True
         log.info(
             "Sources: %s; %d classes, %d training and %d validation images",
             listing(found.dataset.domain_names),
@@ -76,6 +98,17 @@ class Dataset:
         )
         log.info("Classes: %s", listing(found.dataset.classes, 100))
         return found
+
+    def copies(self, settings: Settings, sources: Sources) -> Lineage:
+        """The test images that a model of these `sources` has as good as seen."""
+        domains = self.domains(settings)
+        tests = domains.with_tests.where(domains.with_tests.splits == Split.TEST)
+        parts = [tests, domains.target.for_testing()] if domains.target else [tests]
+        known = sources.dataset, sources.keys, sources.pixels.thumbnails()
+        return copies_among(parts, *known, self._reader(settings), settings.data.near_copies)
+
+    def _reader(self, settings: Settings) -> Reader:
+        return Reader(settings.frame, cache_folder(settings.data.cache), self._shards)
 
     def place_for(self, run: Run) -> Path:
         """Where the run finds it again. A DataFrame is written into the run."""

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from modekit.core.console import Bar
-from modekit.core.data.dataset import DomainDataset, name_key
+from modekit.core.data.dataset import DomainDataset
+from modekit.core.data.names import text_key
 from modekit.core.errors import InputError
 from modekit.core.files import file_stamp, write_bytes
 from modekit.core.loading import file_id
@@ -25,7 +26,7 @@ def data_digests(dataset: DomainDataset, cache: Path | None) -> dict[str, str]:
         contents = _contents(name, list(map(dataset.path, rows)), cache)
         entries = (dataset.entries[row] for row in rows)
         facts = (
-            ascii((content, name_key(entry.label), int(entry.split), entry.group))
+            ascii((content, text_key(entry.label), int(entry.split), entry.group))
             for content, entry in zip(contents, entries, strict=True)
         )
         digests[name] = _digest(sorted(facts))

@@ -4,7 +4,7 @@ import numpy as np
 
 from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset
-from modekit.core.data.problems import _mirrored_classes
+from modekit.core.data.problems import mirrored_classes
 from modekit.core.depth import fitting_range
 from modekit.core.images import stored_range
 from modekit.train.config.settings import Flat, Settings
@@ -37,7 +37,7 @@ def fitted_to(settings: Settings, sources: Sources) -> Settings:
         settings.flat(),
     )
     uneven = counts.max() >= _UNEVEN * counts.min()
-    mirrored = any(_mirrored_classes(classes))
+    mirrored = any(mirrored_classes(classes))
     fitting: Flat = {
         "data.balance": "classes" if uneven else "none",
         "select_by": "balanced-accuracy" if uneven else "accuracy",

@@ -1,5 +1,6 @@
 """Scoring a model on the held-out domain. Nothing in training reads these figures."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -50,11 +51,12 @@ class Target:
     run: Run
     seed: int
     scored: Scored
+    copies: Callable[[], Lineage] = Lineage
 
     def predict(self, model: Model) -> Predictions:
         """Without the copies of images that the run has seen."""
         found, frame = predict_labelled(model, images_to_score(self.images)), model.card.frame
-        seen = Lineage.of_run(self.run, frame).has_seen(found.keys, frame)
+        seen = (Lineage.of_run(self.run, frame) + self.copies()).has_seen(found.keys, frame)
         return unseen(found, seen, f"the target {self.images.domain_names[0]}")
 
     def scores(self, found: Predictions) -> dict[str, float]:

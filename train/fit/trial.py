@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import cast
 
 from modekit.core.console import log
@@ -74,6 +75,7 @@ class Trial:
         return run
 
     def _run(self, dataset: Dataset, settings: Settings, earlier: Run | None) -> TrainResult:
+        dataset = dataset.as_begun(earlier) if earlier else dataset
         domains = dataset.domains(settings)
         alone = len(domains.sources.domain_names) == 1 and not (earlier or "method" in self.given)
         if alone and settings.init and find_method(settings.method).needs_domains:
@@ -90,7 +92,9 @@ class Trial:
         if self.scored == "kept" and (unused := learner.unused(self.given)):
             log.warning("%s has no use for %s", settings.method, listing(unused))
         split = earlier and (earlier / Run.SPLIT).exists()
-        sources = dataset.sources(settings, learner.stores_pixels, None if split else inherited)
+        sources = dataset.sources(
+            settings, learner.stores_pixels, None if split else inherited, asks=not earlier
+        )
         sources = resume.with_stored_split(earlier, sources) if earlier and split else sources
         if seen := domains.target and why_not_unseen(domains.target, inherited, sources):
             if self.scored != "kept":
@@ -107,13 +111,15 @@ class Trial:
                 _begin(run, dataset, learner, sources, inherited)
             if distributed.is_main_process() and not split:
                 run.write(Run.SPLIT, record_of(sources))
-            target = None
+            target, copies = None, cache(partial(dataset.copies, settings, sources))
             if domains.target and not seen:
-                target = Target(domains.target, run, settings.seed, self.scored)
+                target = Target(domains.target, run, settings.seed, self.scored, copies)
             with interruptible(
                 resume.resume_command(run, dataset.place or run / Run.TABLE, settings)
             ):
                 fitted = learner.fit(run, sources, None if self.scored == "kept" else target)
+                if fitted and copies():
+                    (inherited + copies()).store(run)
                 result = fitted and _finish(run, learner, fitted, sources, target)
                 return cast(TrainResult, distributed.all_gather(result)[0])
 

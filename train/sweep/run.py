@@ -18,6 +18,7 @@ from modekit.core.run import Run
 from modekit.core.stopping import interruptible
 from modekit.train.config.layers import gather
 from modekit.train.data.dataset import Dataset
+from modekit.train.data.sources import refuse_doubts
 from modekit.train.data.sources import report as report_problems
 from modekit.train.hardware import distributed
 from modekit.train.hardware.seeds import forked_rng
@@ -125,7 +126,8 @@ def sweep(
         folder.extended(manifest)
         _check_without_digests(folder, dataset.index)
         flips = any(variant.settings.augment.flip is True for variant in variants)
-        report_problems(index_problems(dataset.index, flips))
+        refuse_doubts(problems := index_problems(dataset.index, flips))
+        report_problems(problems)
         log.info("Classes: %s", listing(dataset.index.classes, 100))
         plans.append((folder, manifest, dataset.index, variants))
         tasks += own_tasks
