@@ -27,9 +27,12 @@ def percent(fraction: float | None) -> str:
     return "-" if fraction is None else f"{fraction:.1%}"
 
 
+def between(interval: tuple[float, float] | None) -> str:
+    return " to ".join(map(percent, interval)) if interval else "-"
+
+
 def scored(accuracy: float, interval: tuple[float, float] | None) -> str:
-    ends = " to ".join(map(percent, interval or ()))
-    return percent(accuracy) + (f" (95% interval: {ends})" if ends else "")
+    return percent(accuracy) + (f" (95% interval: {between(interval)})" if interval else "")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:

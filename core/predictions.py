@@ -98,9 +98,7 @@ class Predictions:
         return float(group_accuracies(self.correct, self.labels).mean())
 
     def per_class(self, classes: Sequence[str]) -> dict[str, ClassScore]:
-        return dict(
-            zip(classes, class_scores(self.predicted, self.labels, len(classes)), strict=True)
-        )
+        return class_scores(self.predicted, self.labels, classes)
 
     def per_domain(self, names: Sequence[str]) -> dict[str, float]:
         scores = group_accuracies(self.correct, self.domains).tolist()

@@ -1,7 +1,6 @@
 """What results have in common: a short `repr`, and a table for pandas."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from modekit.core.scores import ClassScore
@@ -34,8 +33,8 @@ def image_frame(columns: Mapping[str, Any], classes: Sequence[str], rows: Any) -
 
 
 def class_frame(scores: Mapping[str, ClassScore]) -> "DataFrame":
-    """A column for each class, and a row for each of its scores."""
+    """A column for each class, with its images, its precision and its recall."""
     import pandas
 
-    columns = {name: asdict(score) for name, score in scores.items()}
-    return pandas.DataFrame(columns, [field.name for field in fields(ClassScore)], dtype=float)
+    columns = {name: [each.images, each.precision, each.recall] for name, each in scores.items()}
+    return pandas.DataFrame(columns, ["images", "precision", "recall"], dtype=float)

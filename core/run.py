@@ -61,6 +61,7 @@ class Run:
     MANIFEST = "run.json"
     SPLIT = "split.json"
     LINEAGE = "lineage.json"
+    SITE_PREDICTIONS = "site-predictions.json"
     TABLE = "data.jsonl"
     METRICS = "metrics.jsonl"
     CURVES = "curves.png"

@@ -1,7 +1,7 @@
 """Scores from probabilities and labels."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import isnan
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,11 +20,22 @@ _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 @dataclass(frozen=True)
 class ClassScore:
-    """`precision` is None for a class never predicted, and `recall` for one without images."""
+    """`precision` is None for a class never predicted, and `recall` for one without images.
+
+    `recall_interval` is Clopper and Pearson's, at 95%. `confused_with` is the class that its images
+    are most often taken for, and `confused` is how many of them are.
+    """
 
     images: int
     precision: float | None
     recall: float | None
+    recall_interval: tuple[float, float] | None = None
+    confused_with: str | None = None
+    confused: int = 0
+
+    @property
+    def found(self) -> int:
+        return round((self.recall or 0) * self.images)
 
 
 @dataclass(frozen=True)
@@ -36,14 +47,31 @@ class Coverage:
     accuracy: float | None
 
 
-def class_scores(predicted: Integers, labels: Integers, classes: int) -> list[ClassScore]:
-    from sklearn.metrics import precision_recall_fscore_support
+def class_scores(
+    predicted: Integers, labels: Integers, classes: Sequence[str]
+) -> dict[str, ClassScore]:
+    """Images that are `UNLABELLED` enter no score."""
+    predicted, labels = predicted[labels != UNLABELLED], labels[labels != UNLABELLED]
+    answers, scores = np.bincount(predicted, minlength=len(classes)).tolist(), {}
+    for label, name in enumerate(classes):
+        own = predicted[labels == label]
+        wrong = np.bincount(own[own != label], minlength=1)
+        hits = len(own) - int(wrong.sum())
+        scores[name] = ClassScore(
+            images=len(own),
+            precision=hits / answers[label] if answers[label] else None,
+            recall=hits / len(own) if len(own) else None,
+            recall_interval=clopper_pearson(hits, len(own)) if len(own) else None,
+            confused_with=classes[wrong.argmax()] if wrong.any() else None,
+            confused=int(wrong.max()),
+        )
+    return scores
 
-    *shares, _, images = precision_recall_fscore_support(
-        labels, predicted, labels=np.arange(classes), zero_division=np.nan
-    )
-    precisions, recalls = ([None if isnan(x) else x for x in own.tolist()] for own in shares)
-    return list(map(ClassScore, map(int, images), precisions, recalls))
+
+def mostly_missed(scores: Mapping[str, ClassScore]) -> list[str]:
+    """The classes with a recall under a half, the lowest first. One miss names no class."""
+    missed = [name for name, s in scores.items() if s.images - s.found > max(1, s.found)]
+    return sorted(missed, key=lambda name: scores[name].recall or 0)
 
 
 def group_accuracies(correct: NDArray[np.bool_], groups: Integers) -> Floats:
@@ -68,9 +96,10 @@ def coverage(confidence: Floats, correct: NDArray[np.bool_]) -> list[Coverage]:
 
 def clopper_pearson(hits: int, trials: int, level: float = 0.95) -> tuple[float, float]:
     """The interval for a share that covers it with at least `level`, however few the trials."""
-    from scipy.stats import binomtest
+    from scipy.special import betaincinv
 
-    low, high = binomtest(hits, trials).proportion_ci(level) if trials else (0, 1)
+    low = betaincinv(hits, trials - hits + 1, (1 - level) / 2) if hits else 0
+    high = betaincinv(hits + 1, trials - hits, (1 + level) / 2) if hits < trials else 1
     return float(low), float(high)
 
 

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
+from modekit.cli import by_class
 from modekit.core import Card, InputError, evaluate, scores
 from modekit.core.files import replacing, write_text
 from modekit.core.loading import map_ahead
@@ -13,16 +14,29 @@ from modekit.core.spreadsheet import cell, uncell
 def test_scores_of_a_worked_case():
     labels, predicted = np.array([0, 0, 0, 1]), np.array([0, 0, 1, 1])
     confidence, correct = np.array([0.9, 0.9, 0.9, 0.55]), labels == predicted
-    assert scores.class_scores(predicted, labels, 3) == [
-        scores.ClassScore(3, 1.0, 2 / 3),
-        scores.ClassScore(1, 0.5, 1.0),
-        scores.ClassScore(0, None, None),
-    ]
+    assert scores.class_scores(predicted, labels, "abc") == {
+        "a": scores.ClassScore(3, 1.0, 2 / 3, scores.clopper_pearson(2, 3), "b", 1),
+        "b": scores.ClassScore(1, 0.5, 1.0, scores.clopper_pearson(1, 1)),
+        "c": scores.ClassScore(0, None, None),
+    }
     assert scores.group_accuracies(correct, labels).mean() == pytest.approx(5 / 6)
     assert scores.calibration_error(confidence, correct) == pytest.approx((0.7 + 0.45) / 4)
     by_threshold = {row.min_confidence: row for row in scores.coverage(confidence, correct)}
     assert by_threshold[0.8] == scores.Coverage(0.8, 0.75, 2 / 3)
     assert by_threshold[0.99] == scores.Coverage(0.99, 0, None)
+
+
+def test_a_class_that_is_mostly_missed_is_named(capsys):
+    labels = np.repeat([0, 1, 2, 3, -1], [24, 10, 1, 4, 3])
+    predicted = np.repeat([0, 1, 2, 1, 0, 3, 0, 1], [1, 20, 3, 10, 1, 2, 2, 3])
+    found = scores.class_scores(predicted, labels, ["monocyte", "lymphocyte", "rare", "half"])
+    assert scores.mostly_missed(found) == ["monocyte"]
+    assert found["lymphocyte"].precision == 10 / 30
+    by_class.show_classes(found)
+    by_class.name_missed(found)
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert lines[1] == "monocyte 24 25.0% 4.2% 0.1% to 21.1% lymphocyte (20)"
+    assert lines[-1] == "It misses most of monocyte: 23 of 24 images, 20 of them as lymphocyte."
 
 
 class AlwaysDog:
