@@ -22,7 +22,11 @@ if TYPE_CHECKING:
 
 
 def fit(
-    data: Data, *, auto: bool = False, progress: Progress | None = None, **options: Any
+    data: Data | None = None,
+    *,
+    auto: bool = False,
+    progress: Progress | None = None,
+    **options: Any,
 ) -> Model:
     """Train a model.
 
@@ -37,6 +41,10 @@ def fit(
     """
     from modekit import train
 
+    if auto and (data is None or "add" in options):
+        from modekit.core.errors import InputError
+
+        raise InputError("auto=True needs the data, and takes no `add`.")
     function = train.train_auto if auto else train.train
     result = _call(function, progress, data, **_with_settings(function, options))
     own = {key: options[key] for key in ("method", "mechanism") if key in options}
@@ -105,7 +113,7 @@ class Model:
 
     def embed(self, images: Images, *, progress: Progress | None = None) -> Features:
         """The features that the head reads: a row for each image, in the order of `predict`."""
-        from modekit.core.predicting import embed_images
+        from modekit.core.embedding import embed_images
 
         return _call(embed_images, progress, self.loaded, images)
 

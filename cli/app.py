@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from modekit.cli import bound, data, demo, deploy, doctor, serve, site, sweeps, training
+from modekit.cli import bound, data, demo, deploy, doctor, evaluation, serve, site, sweeps, training
 
 _FOR_TRAINING = ("torch", "torchvision", "timm", "safetensors", "onnx", "onnxscript")
 
@@ -27,7 +27,8 @@ for command in (
     site.adapt,
     deploy.export,
     deploy.predict,
-    deploy.evaluate,
+    evaluation.evaluate,
+    deploy.embed,
     serve.serve,
     bound.bound,
     training.explore,

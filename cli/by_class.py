@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from modekit.cli.show import between, percent, say, table
+from modekit.cli.show import between, percent, say, scored, table
 
 if TYPE_CHECKING:
+    from modekit.core.evaluation.operating_point import PointScores
     from modekit.core.scores import ClassScore
 
 _MOST_NAMED = 3
@@ -51,3 +52,28 @@ def name_missed(scores: Mapping[str, "ClassScore"], where: str = "") -> bool:
     if len(missed) > _MOST_NAMED:
         say(f"In all, {len(missed)} classes are mostly missed.")
     return bool(missed)
+
+
+def show_point(scores: "PointScores", where: str) -> None:
+    """A file's operating point, and what it does on some images."""
+    rule = scores.rule
+    place = (
+        f"on images like the labelled ones of {rule.site}" if rule.site else "at the sources only"
+    )
+    say(f"It answers {rule.label} from a probability of {rule.threshold:.6g}.")
+    if rule.recall:
+        say(
+            f"That assures a recall of {percent(rule.recall)}, with {percent(rule.confidence)} "
+            f"confidence, {place}."
+        )
+    else:
+        say(f"That costs least where a miss is worth {rule.cost:g} false alarms, {place}.")
+    say(f"{where}:")
+    if scores.recall is not None:
+        found = scored(scores.recall, scores.recall_interval)
+        say(f"  Recall: {found} of {scores.images} images")
+    if scores.false_alarms is not None:
+        found = scored(scores.false_alarms, scores.false_alarms_interval)
+        say(f"  False alarms: {found} of {scores.others} other images")
+    if scores.useless:
+        say("The rule is useless: it flags nearly everything, or does no better than chance.")

@@ -1,21 +1,20 @@
-"""`modekit export`, `predict` and `evaluate`."""
+"""`modekit export`, `predict` and `embed`."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 
+from modekit.cli.by_class import show_point
 from modekit.cli.flags import Given, PixelRange, takes_reading
 from modekit.cli.models import Device, open_model
-from modekit.cli.show import Json, percent, print_json, say, table
+from modekit.cli.show import Json, percent, print_json, say
 from modekit.cli.training import MovedData, RunFolder
 
 if TYPE_CHECKING:
-    from modekit.core import Evaluation
     from modekit.infer import Failure
-
-_MISTAKES_SHOWN = 10
 
 
 @takes_reading
@@ -40,14 +39,25 @@ def export(
     false_alarms: Annotated[
         float | None, Option(help="The share of known images that it may flag. [default: 0.05]")
     ] = None,
+    recall: Annotated[
+        list[str] | None,
+        Option(metavar="CLASS=X", help="Store the threshold that assures this recall."),
+    ] = None,
+    cost: Annotated[
+        list[str] | None,
+        Option(metavar="CLASS=N", help="Or the cheapest, where a miss costs N false alarms."),
+    ] = None,
     accuracy: Annotated[
         float | None, Option(help="Store the confidence from which answers are this accurate.")
     ] = None,
     labelled: Annotated[
         Path | None,
-        Option(metavar="FOLDER", help="Images to choose it on. [default: the validation images]"),
+        Option(metavar="FOLDER", help="Images to choose those on. [default: the run's own]"),
     ] = None,
-    min_confidence: Annotated[float | None, Option(help="Or store this confidence.")] = None,
+    min_confidence: Annotated[float | None, Option(help="Store this confidence instead.")] = None,
+    embeddings: Annotated[
+        bool, Option("--embeddings", help="Add an output with the features, for 'modekit embed'.")
+    ] = False,
     triton: Annotated[
         Path | None, Option(metavar="FOLDER", help="Also add it to a Triton model repository.")
     ] = None,
@@ -68,9 +78,12 @@ def export(
         method=method,
         unknown=unknown,
         false_alarms=false_alarms,
+        recall=_by_class(recall, "--recall"),
+        cost=_by_class(cost, "--cost"),
         accuracy=accuracy,
         labelled=labelled,
         min_confidence=min_confidence,
+        embeddings=embeddings,
         triton=triton,
         **reading,
     )
@@ -94,9 +107,26 @@ def export(
             f", which leaves {percent(result.kept)} of the labelled images" if result.kept else ""
         )
         say(f"An answer is uncertain below a confidence of {result.min_confidence:.3f}{kept}")
+    if point := result.operating_point:
+        show_point(point, "On the images that chose it")
+        if point.useless:
+            return say("Ask for less, or improve the model with more labels: see 'modekit adapt'.")
     if result.triton:
         say(f"For Triton: tritonserver --model-repository {command_line([result.triton.parent])}")
     say(f"To serve it: modekit serve {command_line([result.path])}")
+
+
+def _by_class(texts: list[str] | None, flag: str) -> dict[str, float] | None:
+    if not texts:
+        return None
+    if len(texts) > 1:
+        raise BadParameter("A file has the threshold of one class. Give it once.", param_hint=flag)
+    name, _, number = texts[0].rpartition("=")
+    with suppress(ValueError):
+        if name:
+            return {name: float(number)}
+    example = "defective=0.95" if flag == "--recall" else "defective=20"
+    raise BadParameter(f"'{texts[0]}' is not CLASS=NUMBER, as in {example}.", param_hint=flag)
 
 
 def predict(
@@ -146,107 +176,29 @@ def predict(
         print_json(result)
     elif out:
         say(f"Wrote {result.images} predictions to {out}")
-    _exit_if_any(result.failures)
+    exit_if_any(result.failures)
 
 
-def _exit_if_any(failures: "list[Failure]") -> None:
+def exit_if_any(failures: "list[Failure]") -> None:
     if failures:
         print(f"Error: {len(failures)} of the images could not be read.", file=sys.stderr)
         raise Exit(2)
 
 
-@takes_reading
-def evaluate(
+def embed(
     model: Annotated[Path, Argument(metavar="RUN|MODEL.onnx")],
-    folder: Annotated[Path, Argument(metavar="FOLDER", help="Labelled images, or a table.")],
-    confusion: Annotated[
-        Path | None, Option(metavar="FILE.png", help="Draw the confusion matrix.")
-    ] = None,
-    mistakes: Annotated[
-        Path | None, Option(metavar="FILE.csv", help="List the files that it got wrong.")
-    ] = None,
-    report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Write a page that shows the mistakes.")
-    ] = None,
-    include_seen: Annotated[
-        bool, Option("--include-seen", help="Also score images that it was trained on.")
-    ] = False,
-    *,
-    reading: Given,
+    folder: Annotated[str, Argument(metavar="FOLDER", help="Or a file, a pattern or -.")],
+    out: Annotated[Path, Option(metavar="FILE.npz")] = Path("embeddings.npz"),
+    pixel_range: PixelRange = None,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
-    """Score a run or an ONNX file on labelled images."""
+    """Write the features of images to a NumPy file."""
     from modekit import core
 
-    result = core.evaluate(
-        open_model(model, device),
-        folder,
-        include_seen=include_seen,
-        confusion=confusion,
-        mistakes=mistakes,
-        report=report,
-        **reading,
-    )
-    print_json(result) if json else _show(result)
-    if report and not json:
-        say(f"\nWrote {report}")
-    _exit_if_any(result.failures)
-
-
-def _show(result: "Evaluation") -> None:
-    say(f"Accuracy: {percent(result.accuracy)} on {result.images} images")
-    say(f"Its 95% interval: {_between(result.accuracy_interval)}")
-    if result.includes_seen:
-        say(f"It was trained or validated on {result.trained_on} of them, which flatters it.")
-    elif result.trained_on:
-        say(f"Left out: {result.trained_on} images that it was trained or validated on.")
-    if result.adapted_to:
-        sites = ", ".join(result.adapted_to)
-        say(f"The model was adapted to {sites}. A score there is not that of an unseen domain.")
-    say(f"Balanced accuracy: {percent(result.balanced_accuracy)}")
-    say(f"Calibration error: {percent(result.calibration_error)}\n")
-    _show_rules(result)
-    if len(result.per_domain) > 1:
-        intervals = result.per_domain_interval
-        table(
-            ["domain", "accuracy", "95% interval"],
-            [[n, percent(a), _between(intervals[n])] for n, a in result.per_domain.items()],
-        )
-        say()
-    table(
-        ["class", "images", "precision", "recall"],
-        [
-            [n, s.images, percent(s.precision), percent(s.recall)]
-            for n, s in result.per_class.items()
-        ],
-    )
-    say()
-    table(
-        ["confidence from", "kept", "accuracy"],
-        [[row.min_confidence, percent(row.kept), percent(row.accuracy)] for row in result.coverage],
-    )
-    if worst := result.mistakes[:_MISTAKES_SHOWN]:
-        say(f"\nThe most confident of {len(result.mistakes)} mistakes (--mistakes lists all):")
-        table(
-            ["path", "label", "predicted", "confidence"],
-            [[m.path, m.label, m.predicted, percent(m.confidence)] for m in worst],
-            left=3,
-        )
-
-
-def _show_rules(result: "Evaluation") -> None:
-    if unknown := result.unknown:
-        say(f"Flagged as unknown: {percent(unknown.false_alarms)} of the model's own classes")
-        if unknown.images:
-            found = f"{percent(unknown.detected)} of {unknown.images} images"
-            say(f"Of the classes that it lacks: {found}, with an AUROC of {unknown.auroc:.3f}")
-    if accepted := result.accepted:
-        say(
-            f"Without a flag: {percent(accepted.share)} of all images, with an accuracy of "
-            f"{percent(accepted.accuracy)} ({_between(accepted.accuracy_interval)})\n"
-        )
-
-
-def _between(interval: tuple[float, float]) -> str:
-    return " to ".join(map(percent, interval))
+    result = core.embed(open_model(model, device), folder, out=out, pixel_range=pixel_range)
+    if json:
+        print_json(result)
+    else:
+        say(f"Wrote {result.images} embeddings of {result.size} numbers to {result.path}")
+    exit_if_any(result.failures)

@@ -54,4 +54,4 @@ def print_json(result: object) -> None:
 def _plain(value: Any) -> object:
     if is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in fields(value) if field.repr}
-    return os.fspath(value)
+    return dict(value) if hasattr(value, "model_dump") else os.fspath(value)

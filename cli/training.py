@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, BadParameter, Option
 
 from modekit.cli import options
-from modekit.cli.data import Data
-from modekit.cli.show import Json, percent, print_json, say, scored, table
+from modekit.cli.by_class import name_missed, show_classes
+from modekit.cli.show import Json, between, percent, print_json, say, scored, table
 
 if TYPE_CHECKING:
     from modekit.train import AutoResult, TrainResult
@@ -25,7 +25,9 @@ MovedData = Annotated[
 
 @options.takes_settings
 def train(
-    data: Data,
+    data: Annotated[
+        Path | None, Argument(metavar="DATA", help="A folder of images, or a table.")
+    ] = None,
     target: Annotated[
         str | None, Option(metavar="DOMAIN", help="Held out, and scored once at the end.")
     ] = None,
@@ -44,6 +46,10 @@ def train(
     candidate: Annotated[
         list[Path] | None, Option(metavar="FILE.toml", help="The recipe of one more for --auto.")
     ] = None,
+    add: Annotated[
+        list[Path] | None,
+        Option(metavar="FOLDER|FILE", help="Labelled images to learn beside --init's own data."),
+    ] = None,
     settings: options.SettingFlags,
     preset: options.Preset = None,
     config: options.Config = None,
@@ -59,6 +65,8 @@ def train(
     keep_freed_memory()
     given = settings.merged()
     if auto or (resume and out and is_search(out)):
+        if data is None or add:
+            raise BadParameter("It needs DATA, and takes no --add.", param_hint="--auto")
         found = training.train_auto(
             data,
             target=target,
@@ -80,6 +88,7 @@ def train(
         target=target,
         method=method,
         out=out,
+        add=add or None,
         preset=preset,
         config=config,
         settings=given,
@@ -119,11 +128,22 @@ def _show(result: "TrainResult") -> None:
         say(f"Kept {kept} {result.kept_step} of {result.steps}, at {pace}")
     else:
         say(f"Held-out accuracy: {percent(result.held_out_accuracy)}")
-    say(f"Validation accuracy: {scored(result.validation_accuracy, result.validation_interval)}")
+    say(f"\nValidation accuracy: {scored(result.validation_accuracy, result.validation_interval)}")
+    if len(result.per_domain) > 1:
+        intervals = result.per_domain_interval
+        rows = [[n, percent(a), between(intervals.get(n))] for n, a in result.per_domain.items()]
+        table(["source", "accuracy", "95% interval"], rows)
+    if result.per_class:
+        show_classes(result.per_class)
+    say("The validation images are of the sources, so they tell nothing of a new site.")
     if result.target_accuracy is not None:
-        say(f"Target accuracy: {scored(result.target_accuracy, result.target_interval)}")
+        say(f"\nTarget accuracy: {scored(result.target_accuracy, result.target_interval)}")
     if result.target_balanced_accuracy is not None:
         say(f"Its balanced accuracy: {percent(result.target_balanced_accuracy)}")
+    if result.target_per_class:
+        show_classes(result.target_per_class)
+    name_missed(result.per_class, "in validation")
+    name_missed(result.target_per_class, "at the target")
 
 
 def explore(

@@ -2,6 +2,7 @@
 
 from modekit.core.card import Card
 from modekit.core.data_check import CheckResult, check
+from modekit.core.embedding import EmbedResult, embed
 from modekit.core.errors import InputError, ModekitError
 from modekit.core.evaluation import Evaluation, evaluate
 from modekit.core.images import Frame, load_image
@@ -11,6 +12,7 @@ from modekit.core.model import Model
 __all__ = [
     "Card",
     "CheckResult",
+    "EmbedResult",
     "Evaluation",
     "Frame",
     "InputError",
@@ -18,6 +20,7 @@ __all__ = [
     "ModekitError",
     "Model",
     "check",
+    "embed",
     "evaluate",
     "label",
     "load_image",

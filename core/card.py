@@ -102,6 +102,21 @@ class UnknownRule(_Record):
     set_on: Literal["held-out sources", "validation images"]
 
 
+class OperatingPoint(_Record):
+    """The answer is `label` from a probability of `threshold`, and else the likeliest other class.
+
+    That assures a `recall` with this `confidence`, or has the least expected cost where a miss is
+    worth `cost` false alarms. It was chosen on labels of the `site`, or else on the sources.
+    """
+
+    label: str
+    threshold: float = Field(ge=0, le=1)
+    recall: float | None = None
+    confidence: float | None = None
+    cost: float | None = None
+    site: str | None = None
+
+
 class TeacherRecord(_Record):
     """A model that this one learned from.
 
@@ -157,6 +172,8 @@ class Card(_Record):
     min_confidence: float | None = Field(default=None, ge=0, le=1, exclude_if=_is_none)
     wanted_accuracy: float | None = Field(default=None, exclude_if=_is_none)
     unknown: UnknownRule | None = Field(default=None, exclude_if=_is_none)
+    operating_point: OperatingPoint | None = Field(default=None, exclude_if=_is_none)
+    embedding_size: PositiveInt | None = Field(default=None, exclude_if=_is_none)
     sources: dict[str, Source] = {}
     restyled: dict[str, Restyled] = Field(default={}, exclude_if=not_)
 
@@ -170,7 +187,9 @@ class Card(_Record):
         return {"format": 2} | fields if newer else fields
 
     @model_validator(mode="after")
-    def _ordered_range(self) -> Self:
+    def _consistent(self) -> Self:
+        if self.operating_point and self.operating_point.label not in self.classes:
+            raise ValueError("the operating point is for none of its classes")
         if self.pixel_range and not self.pixel_range[0] < self.pixel_range[1]:
             raise ValueError("the pixel range is empty")
         return self
@@ -202,8 +221,16 @@ class Card(_Record):
         return self.unknown is not None or self.min_confidence is not None
 
     def with_rules(self, **rules: object) -> Self:
-        """A reader of format 1 would pass over them, and flag nothing."""
-        return self.model_copy(update={"format": max(2, self.format), **rules})
+        """With a format that keeps out the readers that would pass over them."""
+        least = 3 if rules.keys() & {"operating_point", "embedding_size"} else 2
+        return self.model_copy(update={"format": max(least, self.format), **rules})
+
+    def decide(self, probabilities: NDArray[np.floating]) -> NDArray[np.int64]:
+        """The class that the model answers, for each row of `[images, classes]`."""
+        if point := self.operating_point:
+            label, probabilities = self.classes.index(point.label), probabilities.copy()
+            probabilities[:, label] = np.where(probabilities[:, label] >= point.threshold, 2, -1)
+        return np.asarray(probabilities.argmax(axis=1))
 
     def is_uncertain(self, confidence: float) -> bool:
         return round(confidence, DIGITS) < (self.min_confidence or 0)

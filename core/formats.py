@@ -3,6 +3,6 @@
 Each kind has its own, so a file whose format has not changed still opens in an older install.
 """
 
-CARD_FORMAT = 2
+CARD_FORMAT = 3
 RUN_FORMAT = 3
 SWEEP_FORMAT = 2

@@ -28,7 +28,10 @@ class Model(Protocol):
 
 @dataclass(frozen=True)
 class Outputs:
-    """A row for each image. A run has `features`, and a file from `export --unknown` `novelty`."""
+    """A row for each image.
+
+    A run has `features`. A file gets them by `export --embeddings`, and `novelty` by `--unknown`.
+    """
 
     probabilities: Probabilities
     features: Features | None = None

@@ -14,7 +14,13 @@ from modekit.core.images import is_image_name
 PICTURE_MARK = "Drawn by modekit"
 
 Kind = Literal[
-    "picture", "report", "labelling page", "table of predictions", "table of mistakes", "model"
+    "picture",
+    "report",
+    "labelling page",
+    "table of predictions",
+    "table of mistakes",
+    "model",
+    "file of embeddings",
 ]
 
 _START, _END = 4096, 2**22  # a PDF and an ONNX file have their marks near the end
@@ -27,6 +33,7 @@ _SIGNS: dict[Kind, bytes] = {
     "table of predictions": _ROWS
     + rb'(path,label,confidence\b|\{"path": "[^\n]*", "confidence": )',
     "table of mistakes": _ROWS + rb"path,label,predicted,confidence\b",
+    "file of embeddings": rb"\APK\x03\x04.{26}modekit\.npy",
     "model": rb'\x07modekit\x12.{1,5}\{"format":',
 }
 

@@ -16,7 +16,7 @@ from modekit.core.data.listing import list_images
 from modekit.core.errors import InputError
 from modekit.core.images import Frame, ImageSource, Pixels, load_image
 from modekit.core.loading import batched, cores, is_blank, map_ahead
-from modekit.core.model import Features, Model, Probabilities, outputs_of
+from modekit.core.model import Model, Probabilities, outputs_of
 from modekit.core.predictions import warn_of_blank
 from modekit.core.results import image_frame
 
@@ -32,8 +32,9 @@ _BATCH = 32
 class Prediction:
     """`probabilities` follows the card's classes. `path` is None for an image in memory.
 
-    `uncertain` is None unless the file holds a threshold, and `novelty` and `unknown` are None
-    unless it was exported with `--unknown`. A `blank` image decodes to nearly one colour.
+    `label` is the likeliest class, unless the file has an operating point, and `confidence` is its
+    probability. `uncertain` is None unless the file holds a threshold, and `novelty` and `unknown`
+    are None unless it was exported with `--unknown`. A `blank` image decodes to nearly one colour.
     """
 
     path: str | None
@@ -44,6 +45,12 @@ class Prediction:
     novelty: float | None = None
     unknown: bool | None = None
     blank: bool = False
+
+    def ranking(self, classes: tuple[str, ...], count: int) -> list[int]:
+        """The first `count` classes: the label, and then the others by their probability."""
+        order = np.argsort(-self.probabilities, kind="stable")[:count].tolist()
+        first = order[0] if classes[order[0]] == self.label else classes.index(self.label)
+        return [first, *(each for each in order if each != first)][:count]
 
 
 class PredictionList(list[Prediction]):
@@ -75,28 +82,22 @@ def predict_images(model: Model, images: Images) -> PredictionList:
     return found
 
 
-def embed_images(model: Model, images: Images) -> Features:
-    parts = []
-    for _, pixels in load_batches(images, model.card.frame, "Embedding"):
-        if (features := outputs_of(model, pixels).features) is None:
-            raise InputError("This ONNX file has no embeddings. Take the run that it came from.")
-        parts.append(features)
-    return np.concatenate(parts) if parts else np.empty((0, 0), np.float32)
-
-
 def predict_pixels(model: Model, images: Pixels) -> list[Prediction]:
     outputs = outputs_of(model, images)
     novelties = [None] * len(images) if outputs.novelty is None else outputs.novelty.tolist()
-    found = zip(outputs.probabilities, novelties, map(is_blank, images), strict=True)
+    labels = model.card.decide(outputs.probabilities).tolist()
+    found = zip(outputs.probabilities, labels, novelties, map(is_blank, images), strict=True)
     return [_prediction(model.card, *each) for each in found]
 
 
-def _prediction(card: Card, row: Probabilities, novelty: float | None, blank: bool) -> Prediction:
-    confidence = float(row.max())
+def _prediction(
+    card: Card, row: Probabilities, label: int, novelty: float | None, blank: bool
+) -> Prediction:
+    confidence = float(row[label])
     uncertain = None if card.min_confidence is None else card.is_uncertain(confidence)
     unknown = None if novelty is None or not card.unknown else novelty > card.unknown.threshold
     return Prediction(
-        None, card.classes[row.argmax()], confidence, row, uncertain, novelty, unknown, blank
+        None, card.classes[label], confidence, row, uncertain, novelty, unknown, blank
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from modekit.core.card import Card
 from modekit.core.console import Bar, log
 from modekit.core.data.dataset import DomainDataset
 from modekit.core.data.problems import blank_problems
@@ -18,7 +19,9 @@ from modekit.core.scores import (
     ClassScore,
     Floats,
     Integers,
+    Interval,
     class_scores,
+    clopper_pearson,
     group_accuracies,
 )
 
@@ -81,6 +84,21 @@ class Predictions:
         }
         return replace(self, **arrays, failures=self.failures + other.failures)
 
+    def decided(self, card: Card) -> "Predictions":
+        """With the answers of the card's operating point. It needs the `probabilities`."""
+        predicted, confidence = _answers(self.probabilities, card)
+        return replace(self, predicted=predicted, confidence=confidence)
+
+    @property
+    def answers_only(self) -> "Predictions":
+        """As `predict_rows` gives them by default."""
+        return replace(self, probabilities=self.probabilities[:, :0], features=None)
+
+    @property
+    def distinct(self) -> "Predictions":
+        """The first of each picture's copies. It needs the `keys`."""
+        return self[np.sort(np.unique(self.keys["digest"], return_index=True)[1])]
+
     @property
     def labelled(self) -> "Predictions":
         return self[self.labels != UNLABELLED]
@@ -104,10 +122,20 @@ class Predictions:
         scores = group_accuracies(self.correct, self.domains).tolist()
         return dict(zip((names[i] for i in np.unique(self.domains)), scores, strict=True))
 
+    def per_domain_interval(self, names: Sequence[str]) -> dict[str, Interval]:
+        hits, sizes = np.bincount(self.domains, self.correct), np.bincount(self.domains)
+        counts = zip(names, hits.astype(int).tolist(), sizes.tolist(), strict=False)
+        return {name: clopper_pearson(own, size) for name, own, size in counts if size}
+
     def confusion(self, true: Integers, classes: int) -> Integers:
         """The rows of the confusion matrix for some `true` classes."""
         rows = (self.predicted[self.labels == label] for label in true)
         return np.array([np.bincount(row, minlength=classes) for row in rows])
+
+
+def _answers(probabilities: Probabilities, card: Card | None) -> tuple[Integers, Floats]:
+    predicted = card.decide(probabilities) if card else probabilities.argmax(axis=1)
+    return predicted, probabilities[np.arange(len(predicted)), predicted]
 
 
 def warn_of_blank(paths: list[str], frame: Frame) -> None:
@@ -125,9 +153,13 @@ def predict_rows(
     *,
     keep_probabilities: bool = False,
     keep_features: bool = False,
+    decide: bool = False,
     inspect: Callable[[Pixels], object] | None = None,
 ) -> Predictions:
-    """Decode and predict some of a data set's images. `inspect` is shown each decoded batch."""
+    """Decode and predict some of a data set's images. `inspect` is shown each decoded batch.
+
+    The answer is the likeliest class, unless it is to `decide` by the model's operating point.
+    """
     readable: list[bool] = []
     failures: list[Failure] = []
     parts = []
@@ -136,7 +168,7 @@ def predict_rows(
             outputs = outputs_of(model, batch.images)
             answers, features = outputs.probabilities, outputs.features if keep_features else None
             kept = answers if keep_probabilities else answers[:, :0].copy()
-            best = answers.argmax(axis=1), answers.max(axis=1)
+            best = _answers(answers, model.card if decide else None)
             own = keys[batch.readable], np.array(list(map(is_blank, batch.images)), bool)
             parts.append((*best, kept, outputs.novelty, features, *own))
             if inspect:

@@ -10,6 +10,7 @@ from modekit.core.console import log
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.floating]
+Interval = tuple[float, float]
 
 UNLABELLED = -1  # in place of a label
 
@@ -29,7 +30,7 @@ class ClassScore:
     images: int
     precision: float | None
     recall: float | None
-    recall_interval: tuple[float, float] | None = None
+    recall_interval: Interval | None = None
     confused_with: str | None = None
     confused: int = 0
 
@@ -62,7 +63,7 @@ def class_scores(
             precision=hits / answers[label] if answers[label] else None,
             recall=hits / len(own) if len(own) else None,
             recall_interval=clopper_pearson(hits, len(own)) if len(own) else None,
-            confused_with=classes[wrong.argmax()] if wrong.any() else None,
+            confused_with=classes[int(wrong.argmax())] if wrong.any() else None,
             confused=int(wrong.max()),
         )
     return scores

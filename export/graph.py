@@ -19,19 +19,21 @@ _MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph and the
 
 
 class _Deployed(nn.Module):
-    def __init__(self, model: TrainedModel, novelty: nn.Module | None) -> None:
+    def __init__(self, model: TrainedModel, novelty: nn.Module | None, embeddings: bool) -> None:
         super().__init__()
         self.classifier, self.novelty = model.method.classifier, novelty
+        self.embeddings = embeddings
         self.temperature = nn.Buffer(torch.tensor(model.card.temperature))
 
-    def forward(self, image: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+    def forward(self, image: Tensor) -> Tensor | tuple[Tensor, ...]:
         # The cast comes first: TensorRT takes uint8 only as the input of a cast.
         images = image.float().permute(0, 3, 1, 2).contiguous() / 255
-        if self.novelty is None:
+        if self.novelty is None and not self.embeddings:
             return torch.softmax(self.classifier(images) / self.temperature, dim=1)
         features = self.classifier.features(images)
         logits = self.classifier.logits(features)
-        return torch.softmax(logits / self.temperature, dim=1), self.novelty(features)
+        more = ([self.novelty(features)] if self.novelty else []) + [features] * self.embeddings
+        return torch.softmax(logits / self.temperature, dim=1), *more
 
 
 @contextmanager
@@ -47,8 +49,11 @@ def quiet() -> Iterator[None]:
         logging.disable(before)
 
 
-def trace(model: TrainedModel, novelty: nn.Module | None = None) -> onnx.ModelProto:
-    deployed = _Deployed(model, novelty).eval()
+def trace(
+    model: TrainedModel, novelty: nn.Module | None = None, embeddings: bool = False
+) -> onnx.ModelProto:
+    deployed = _Deployed(model, novelty, embeddings).eval()
+    outputs = ["probabilities", *["novelty"] * bool(novelty), *["embeddings"] * embeddings]
     if sum(tensor.nbytes for tensor in deployed.state_dict().values()) > _MOST_BYTES:
         raise InputError(f"{model.card.backbone} exceeds the 2 GB that one ONNX file can hold.")
     example = torch.zeros(2, *model.card.size, 3, dtype=torch.uint8)  # a batch of 1 is baked in
@@ -58,7 +63,7 @@ def trace(model: TrainedModel, novelty: nn.Module | None = None) -> onnx.ModelPr
                 deployed,
                 (example,),
                 input_names=["image"],
-                output_names=["probabilities", "novelty"] if novelty else ["probabilities"],
+                output_names=outputs,
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 opset_version=_OPSET,
                 dynamo=True,

@@ -12,6 +12,7 @@ from modekit.core.console import log
 from modekit.core.data.reading import Reading, with_range
 from modekit.core.errors import InputError, ModekitError
 from modekit.core.errors import unknown as unknown_name
+from modekit.core.evaluation.operating_point import PointScores
 from modekit.core.files import StrPath, remove_partials, replacing
 from modekit.core.outputs import protect
 from modekit.core.predictions import Predictions
@@ -22,6 +23,7 @@ from modekit.export.float16 import refuse_overflow, to_float16
 from modekit.export.graph import trace
 from modekit.export.int8 import to_int8
 from modekit.export.novelty import Novelty, fit_novelty
+from modekit.export.operating_point import ByClass, Goal
 from modekit.export.triton import place_in, write_model
 from modekit.export.verify import Comparison, compare, drawn_images
 from modekit.train.engine.method import Method
@@ -44,6 +46,7 @@ class ExportResult:
     `agreement` is the share with the same label. The accuracies are None where the run's images
     were out of reach, and drawn ones stood in. `kept` is the share of the labelled images that
     reach a `min_confidence` which was chosen on them, and `triton` the model's folder there.
+    `operating_point` has the rule of `recall` or `cost`, and its scores where it was chosen.
     """
 
     path: Path
@@ -58,6 +61,8 @@ class ExportResult:
     min_confidence: float | None = None
     kept: float | None = None
     triton: Path | None = None
+    operating_point: PointScores | None = None
+    embedding_size: int | None = None
 
 
 def export(
@@ -70,9 +75,12 @@ def export(
     method: str | type[Method] | None = None,
     unknown: bool = False,
     false_alarms: float | None = None,
+    recall: ByClass = None,
+    cost: ByClass = None,
     accuracy: float | None = None,
     labelled: StrPath | None = None,
     min_confidence: float | None = None,
+    embeddings: bool = False,
     triton: StrPath | None = None,
     **reading: Unpack[Reading],
 ) -> ExportResult:
@@ -87,9 +95,13 @@ def export(
         method: The user's own method, where it has changed the network.
         unknown: Add the output `novelty`, and a threshold for images of other classes.
         false_alarms: The share of held-out sources' images that this may flag. By default 0.05.
+        recall: Store the threshold that assures one class's recall, as in `{"defective": 0.95}`.
+        cost: Or the one of least expected cost, where a miss is worth so many false alarms.
         accuracy: Store the confidence from which the file reaches this accuracy.
-        labelled: The images to choose that on. By default the sources' validation images.
-        min_confidence: Or store this confidence.
+        labelled: The images to choose those on. By default the sources' validation images, but for
+            `recall` and `cost` the labels of an adapted run's site.
+        min_confidence: In place of `accuracy`, store this confidence.
+        embeddings: Add the output `embeddings`, with the features that the head reads.
         triton: A model repository, to which the file is added under its own name.
         reading: How to read `labelled`, as for `check`. The file stores a `pixel_range`.
 
@@ -97,33 +109,38 @@ def export(
         The file's path and size, and how closely it follows the torch model.
 
     Raises:
-        InputError: The run cannot be opened, its images are needed and gone, or `accuracy` is out
-            of reach.
+        InputError: The run cannot be opened, its images are needed and gone, or the labelled
+            images cannot assure the `accuracy` or the `recall`.
         ModekitError: The file fails its verification. None is left behind.
     """
     _check_request(precision, tolerance, unknown, false_alarms)
-    threshold.check_request(accuracy, min_confidence, labelled)
+    threshold.check_request(accuracy, min_confidence, labelled, bool(recall or cost))
     model = load_run(run, device="cpu", method=method)
     path = _destination(model, out, precision)
     in_triton = None if triton is None else place_in(Path(triton), path)
     site = None if labelled is None else threshold.index_labelled(labelled, model.card, reading)
     images = RunImages(model.run, model.card.frame, data)
-    on_validation = accuracy is not None and site is None
-    if data is not None or precision != "fp32" or unknown or on_validation:
+    goal = Goal.of(recall, cost, model.card.classes)
+    thresholds = threshold.Thresholds.of(model.run, accuracy, goal, site)
+    if data is not None or precision != "fp32" or unknown or thresholds.on_validation:
         images.required()
-    scored = precision != "fp32" or on_validation
-    rows = _sample(images.validation, _SCORED_IMAGES if scored else _COMPARED_IMAGES)
-
+    rows = _validation_rows(images, thresholds, precision)
     ranged = with_range(model, reading.get("pixel_range")).card
+    same_answers = precision != "int8" and ranged.frame == model.card.frame
+    thresholds.check(ranged, images.labels[rows], same_answers)
+
     adapted = tuple(each.shortened() for each in model.card.adapted)
     card = ranged.model_copy(update={"precision": precision, "adapted": adapted})
-    novelty = kept = None
+    novelty = None
     if unknown:
         novelty, rule = fit_novelty(model, images, false_alarms)
         card = card.with_rules(unknown=rule)
     if min_confidence is not None:
         card = card.with_rules(min_confidence=min_confidence)
-    graph = _graph(model, novelty, precision, images)
+    if embeddings:
+        size = model.features(drawn_images(card.frame, 1)).shape[1]
+        card = card.with_rules(embedding_size=size)
+    graph = _graph(model, novelty, embeddings, precision, images)
     with replacing(path) as partial:
         _save(graph, card, partial)
         unverified, found = card, _verify(model, novelty, partial, images, rows, precision)
@@ -135,14 +152,14 @@ def export(
             _check_accuracy(exported, reference, precision, tolerance)
             if precision != "fp32":
                 card = _with_shifted_rule(with_validation(card, exported), found)
-        if accuracy is not None:
-            answers = threshold.unseen_answers(partial, site, model.run) if site else exported
-            assert answers is not None
-            card, kept = threshold.with_threshold(card, accuracy, answers)
-        if card is not unverified:
+        chosen = thresholds.choose(card, partial, exported)
+        if (card := chosen.card) is not unverified:
             _save(graph, card, partial)
-    if on_validation:
-        log.warning("The threshold holds at the sources. For a new site, give --labelled images")
+    if thresholds.on_validation:
+        log.warning(
+            "A threshold that is chosen on the validation images holds at the sources only. For a "
+            "new site, give --labelled images of it"
+        )
     if in_triton:
         write_model(in_triton, path, card)
     return ExportResult(
@@ -156,8 +173,10 @@ def export(
         reference_accuracy=reference,
         unknown_above=card.unknown.threshold if card.unknown else None,
         min_confidence=card.min_confidence,
-        kept=kept,
+        kept=chosen.kept,
         triton=in_triton,
+        operating_point=chosen.point,
+        embedding_size=card.embedding_size,
     )
 
 
@@ -184,11 +203,25 @@ def _destination(model: TrainedModel, out: StrPath | None, precision: Precision)
     return path
 
 
+def _validation_rows(
+    images: RunImages, thresholds: threshold.Thresholds, precision: Precision
+) -> Integers:
+    rows = _sample(images.validation, len(images.validation))
+    if not thresholds.on_validation:
+        return rows[: _COMPARED_IMAGES if precision == "fp32" else _SCORED_IMAGES]
+    reach = thresholds.goal.reach(images.labels[rows]) if thresholds.goal else 0
+    return rows[: max(_SCORED_IMAGES, reach)]
+
+
 def _graph(
-    model: TrainedModel, novelty: Novelty | None, precision: Precision, images: RunImages
+    model: TrainedModel,
+    novelty: Novelty | None,
+    embeddings: bool,
+    precision: Precision,
+    images: RunImages,
 ) -> onnx.ModelProto:
     log.info("Tracing %s", model.card.backbone)
-    graph = trace(model, novelty)
+    graph = trace(model, novelty, embeddings)
     if precision == "fp16":
         measured = images.batches(_sample(images.training, _MEASURED_IMAGES))
         graph = to_float16(graph, [*measured, drawn_images(model.card.frame, _DRAWN_IMAGES)])
@@ -213,7 +246,7 @@ def _verify(
         log.warning("The run's images are gone, so drawn ones verify the file. See --data")
         drawn = drawn_images(model.card.frame, _DRAWN_IMAGES)
         found = compare(model, novelty, file, [drawn], len(drawn))
-    difference = np.abs(found.novelty_shifts).max(initial=found.difference)
+    difference = np.abs([*found.novelty_shifts, found.difference, found.embedding_difference]).max()
     if precision == "fp32" and not difference <= _FLOAT32_DIFFERENCE:
         raise ModekitError(
             f"The ONNX graph of {model.card.backbone} differs from the torch model by "

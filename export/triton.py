@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from modekit.core.card import Card
+from modekit.core.console import log
 from modekit.core.errors import InputError
 from modekit.core.files import check_output, scratch_folder
 from modekit.infer.naming import model_name
@@ -22,7 +23,8 @@ _NOVELTY = """\
 output {{ name: "novelty" data_type: TYPE_FP32 dims: [1] }}
 parameters {{ key: "unknown_above" value {{ string_value: "{}" }} }}
 """
-_MIN_CONFIDENCE = 'parameters {{ key: "min_confidence" value {{ string_value: "{}" }} }}\n'
+_EMBEDDINGS = 'output {{ name: "embeddings" data_type: TYPE_FP32 dims: [{}] }}\n'
+_PARAMETER = 'parameters {{ key: "{}" value {{ string_value: "{}" }} }}\n'
 _ON_CPU = "instance_group { kind: KIND_CPU }\n"
 
 
@@ -44,6 +46,11 @@ def write_model(folder: Path, file: Path, card: Card) -> None:
     So the folder is made outside and moved in whole. Where the repository is a volume of its own,
     it is filled in place.
     """
+    if card.operating_point:
+        log.warning(
+            "Triton returns the probabilities alone. Its clients must apply the operating point, "
+            "which the config has among its parameters"
+        )
     try:
         with scratch_folder(folder.parent.resolve().parent) as scratch:
             _fill(scratch / folder.name, file, card)
@@ -73,5 +80,10 @@ def _config(name: str, card: Card) -> str:
     if card.unknown:
         config += _NOVELTY.format(card.unknown.threshold)
     if card.min_confidence is not None:
-        config += _MIN_CONFIDENCE.format(card.min_confidence)
+        config += _PARAMETER.format("min_confidence", card.min_confidence)
+    if point := card.operating_point:
+        config += _PARAMETER.format("operating_point_class", card.classes.index(point.label))
+        config += _PARAMETER.format("operating_point_threshold", point.threshold)
+    if card.embedding_size:
+        config += _EMBEDDINGS.format(card.embedding_size)
     return config + _ON_CPU if card.precision == "int8" else config

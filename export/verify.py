@@ -18,12 +18,16 @@ from modekit.train.runs.load import TrainedModel
 
 @dataclass(frozen=True)
 class Comparison:
-    """`novelty_shifts` are the file's scores less the model's, and empty without such an output."""
+    """`novelty_shifts` are the file's scores less the model's, and empty without such an output.
+
+    `embedding_difference` is the largest, as a share of the largest value in its batch.
+    """
 
     reference: Probabilities
     exported: Probabilities
     difference_alone: float
     novelty_shifts: Floats
+    embedding_difference: float = 0
 
     @property
     def difference(self) -> float:
@@ -39,7 +43,7 @@ def compare(
 ) -> Comparison:
     """Both models on the same images. The file also sees some of them in batches of one."""
     predictor = Predictor(file, device="cpu")
-    reference, exported, shifts, alone = [], [], list[float](), 0.0
+    reference, exported, shifts, alone, apart = [], [], list[float](), 0.0, 0.0
     with Bar("Verifying", images) as bar:
         for batch in batches:
             expected, found = model.outputs(batch), predictor.outputs(batch)
@@ -47,10 +51,15 @@ def compare(
             exported.append(found.probabilities)
             if novelty and expected.features is not None and found.novelty is not None:
                 shifts.extend(found.novelty - novelty.scores(expected.features))
+            if expected.features is not None and found.features is not None:
+                scale = float(np.abs(expected.features).max()) or 1
+                apart = max(apart, float(np.abs(found.features - expected.features).max()) / scale)
             single = predictor.probabilities(batch[:1])
             alone = max(alone, float(np.abs(single - reference[-1][:1]).max()))
             bar.advance(len(batch))
-    return Comparison(np.concatenate(reference), np.concatenate(exported), alone, np.array(shifts))
+    return Comparison(
+        np.concatenate(reference), np.concatenate(exported), alone, np.array(shifts), apart
+    )
 
 
 def drawn_images(frame: Frame, count: int) -> Pixels:

@@ -66,7 +66,8 @@ class Predictor:
         self.card = Card.parse(metadata[METADATA_KEY], model)
         self._shape = (*self.card.size, 3)
         shapes = [end.shape[1:] for end in self._session.get_inputs() + self._session.get_outputs()]
-        self._widths = [len(self.card.classes), *([1] if self.card.unknown else [])]
+        widths = len(self.card.classes), self.card.unknown and 1, self.card.embedding_size
+        self._widths = [width for width in widths if width]
         if shapes != [list(self._shape), *([width] for width in self._widths)]:
             raise InputError(f"The model card of {model} does not fit its graph. Export it again.")
         self.batch_size = batch_size or (_CPU_BATCH if self.device == "cpu" else _GPU_BATCH)
@@ -80,7 +81,7 @@ class Predictor:
         return self.outputs(images).probabilities
 
     def outputs(self, images: Pixels) -> Outputs:
-        """The same, and the novelty where the file has it."""
+        """The same, and the novelty and the features where the file has them."""
         if images.dtype != np.uint8 or images.shape[1:] != self._shape:
             raise InputError(
                 f"Expected uint8 [n, {', '.join(map(str, self._shape))}], and got {images.dtype} "
@@ -96,7 +97,8 @@ class Predictor:
                 f"The {self.card.precision} model returned NaN on {self.device}. "
                 "Export it again with --precision fp32."
             )
-        return Outputs(results[0], novelty=results[1][:, 0] if self.card.unknown else None)
+        features = results[-1] if self.card.embedding_size else None
+        return Outputs(results[0], features, results[1][:, 0] if self.card.unknown else None)
 
     def predict(self, images: Images) -> PredictionList:
         """For a folder, or paths, files' bytes, PIL images and uint8 arrays. A bad one raises."""

@@ -107,7 +107,8 @@ def _note(out: Path) -> Path:
 
 def _fingerprint(card: Card) -> str:
     answers = [s.validation.top_probabilities.data for s in card.sources.values() if s.validation]
-    figures = (card.classes, card.temperature, answers)
+    point = [card.operating_point] if card.operating_point else []
+    figures = (card.classes, card.temperature, answers, *point)
     return blake2b(ascii(figures).encode(), digest_size=16).hexdigest()
 
 

@@ -47,15 +47,16 @@ class Columns:
             }
         if self.top_k > 1 or self.probabilities:
             values = prediction.probabilities.astype(float).round(DIGITS).tolist()
-            order = np.argsort(-prediction.probabilities, kind="stable")[: self.top_k]
             if self.top_k > 1:
+                order = prediction.ranking(self.classes, self.top_k)
                 row["top"] = [{"label": self.classes[i], "confidence": values[i]} for i in order]
             if self.probabilities:
                 row["probabilities"] = dict(zip(self.classes, values, strict=True))
         return row
 
     def names(self) -> list[str]:
-        return list(flat(self.row(Prediction("", "", 0, np.zeros(len(self.classes), np.float32)))))
+        example = Prediction("", self.classes[0], 0, np.zeros(len(self.classes), np.float32))
+        return list(flat(self.row(example)))
 
     def header(self, format: Format) -> str:
         return csv_line(self.names()) if format == "csv" else ""

@@ -39,7 +39,8 @@ def test_a_run_and_its_file_answer_alike(good_run, onnx_file, shapes):
     pandas.testing.assert_frame_equal(*frames, atol=1e-4)
     right = frames[0].label == [Path(path).parent.name for path in frames[0].path]
     assert right.mean() == evaluate(good_run.run, shapes / "fog").accuracy
-    assert right.mean() == evaluate(file, shapes / "fog").to_frame().loc["recall"].mean()
+    recalls = evaluate(file, shapes / "fog").to_frame().loc["recall"]
+    assert right.mean() == pytest.approx(recalls.mean())
     diagnosis = run.diagnose("fog", referee=file)
     assert diagnosis.to_frame().set_index("path").label.to_dict() == dict(frames[0].values[:, :2])
     results = run, good_run, diagnosis, run.predict(shapes / "fog"), run.evaluate(shapes / "fog")

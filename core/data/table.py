@@ -26,6 +26,7 @@ from modekit.core.data.table_doubts import blank_labels, unused_columns
 from modekit.core.errors import InputError, listing
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|[A-Z/0]+!)")
+_DRAWN_BY_LABEL = ("path", "image_id", "label")
 _LIST = re.compile(r"""(\{"choices": ?)?\[\s*(["'].*["']|[\d\s.]+,[\d\s.,]+)\s*\]\}?""")
 
 
@@ -101,7 +102,8 @@ class TableReader:
             raise NoLabelsError(f"{path} has no row with a path and a label.")
         if self.require_labels:
             table.problems.extend(unused_columns(records, columns, self.given))
-            labels, are_tasks = {e.label for e in table.entries}, names["label"] == "choice"
+            labels = {entry.label for entry in table.entries}
+            are_tasks = names["label"] == "choice" or tuple(records.columns) == _DRAWN_BY_LABEL
             table.problems.extend(blank_labels(records, blanks, labels, self.classes, are_tasks))
             if count := len(table.left_out) - len(blanks):
                 message = f"{count} rows have several classes, or are test rows with none; left out"

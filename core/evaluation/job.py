@@ -15,11 +15,13 @@ from modekit.core.data.index import Data, index_dataset
 from modekit.core.data.reading import Reading, index_options, with_range
 from modekit.core.errors import InputError, listing
 from modekit.core.evaluation import rules
+from modekit.core.evaluation.against import check_pair, compare, seen_by
 from modekit.core.evaluation.labels import suspect_labels
+from modekit.core.evaluation.operating_point import point_scores
 from modekit.core.evaluation.page import write_report
 from modekit.core.evaluation.results import Evaluation, Mistake
 from modekit.core.files import StrPath, write_text
-from modekit.core.lineage import Lineage, Mask
+from modekit.core.lineage import Mask
 from modekit.core.model import Inspectable, Model, as_model
 from modekit.core.outputs import protect
 from modekit.core.pictures import check_picture, protect_dataset, save_confusion
@@ -36,6 +38,8 @@ def evaluate(
     folder: Data,
     *,
     include_seen: bool = False,
+    against: Model | StrPath | None = None,
+    margin: float | None = None,
     confusion: StrPath | None = None,
     mistakes: StrPath | None = None,
     report: StrPath | None = None,
@@ -48,6 +52,9 @@ def evaluate(
         folder: Labelled images, a table or a DataFrame. Classes are matched by name.
         include_seen: Also score the images that the model was trained or validated on, as when
             looking for wrong labels among them. The scores then say nothing of new images.
+        against: Another model to compare it with. What either has seen enters no score.
+        margin: The difference between them that does not count, as a fraction. By default 0.03,
+            and 0.1 in a class's recall.
         confusion: A picture of the confusion matrix to draw.
         mistakes: A CSV file to write, with the images that the model got wrong.
         report: An HTML page to write, with the scores and a gallery of the mistakes.
@@ -61,19 +68,30 @@ def evaluate(
             model has seen them all.
     """
     _check_outputs(confusion, mistakes, report)
+    _check_comparison(against is not None, margin, include_seen)
     model = with_range(as_model(model), reading.get("pixel_range"))
+    other = None if against is None else with_range(as_model(against), reading.get("pixel_range"))
     dataset = index_dataset(folder, model_classes=model.card.classes, **index_options(reading))
     protect_dataset(confusion, dataset)
     log.info("Layout: %s", dataset.layout)
     for problem in dataset.problems:
         log.warning("%s", problem)
     dataset = images_to_score(dataset)
+    if other:
+        check_pair(model, other, dataset)
     inspected = report is not None and isinstance(model, Inspectable)
-    predictions = predict_labelled(model, dataset, inspected)
-    seen = Lineage.of(model).has_seen(predictions.keys, model.card.frame)
-    if not include_seen:
+    predictions = predict_labelled(model, dataset, inspected, report is not None)
+    seen = seen_by([model, other] if other else [model], predictions)
+    if other:
+        predictions = unseen(predictions, seen, dataset.name, who="one of the models")
+    elif not include_seen:
         predictions = unseen(predictions, seen, dataset.name, ", or add --include-seen")
     result = _summarise(predictions, dataset, model.card.classes)
+    if point := model.card.operating_point:
+        label = model.card.classes.index(point.label)
+        result = replace(result, operating_point=point_scores(point, label, predictions))
+    if other:
+        result = replace(result, against=compare(model, other, dataset, predictions, margin))
     if model.card.has_rules:
         result = _with_rules(result, model, dataset, predictions)
     if inspected:
@@ -99,6 +117,15 @@ def evaluate(
     return result
 
 
+def _check_comparison(against: bool, margin: float | None, include_seen: bool) -> None:
+    if margin is not None and not against:
+        raise InputError("--margin needs --against, the model to compare with.")
+    if margin is not None and not 0 <= margin < 1:
+        raise InputError(f"--margin is a fraction from 0 to 1, such as 0.02, not {margin}.")
+    if against and include_seen:
+        raise InputError("--include-seen would flatter one of the models, so --against refuses it.")
+
+
 def _check_outputs(
     confusion: StrPath | None, mistakes: StrPath | None, report: StrPath | None
 ) -> None:
@@ -119,7 +146,8 @@ def _with_rules(
     """The rules are measured on the images of the classes that the model lacks, too."""
     rows, found = np.flatnonzero(dataset.labels_among(model.card.classes) == UNLABELLED), known
     if len(rows):
-        found = known + predict_rows(model, dataset, rows, "Scoring the other classes")
+        more = predict_rows(model, dataset, rows, "Scoring the other classes", decide=True)
+        found = known.answers_only + more
     return replace(
         result,
         unknown=rules.unknown_scores(model.card, found),
@@ -135,17 +163,19 @@ def images_to_score(whole: DomainDataset) -> DomainDataset:
     return dataset
 
 
-def unseen(found: Predictions, seen: Mask, name: str, remedy: str = "") -> Predictions:
+def unseen(
+    found: Predictions, seen: Mask, name: str, remedy: str = "", who: str = "the model"
+) -> Predictions:
     """Without the images that the model, a parent or a teacher has `seen` with their labels."""
     if seen.all():
         raise InputError(
-            f"The model was trained or validated on all {len(found)} images of {name}, so a score "
-            f"would flatter it. Give other images{remedy}."
+            f"{who.capitalize()} was trained or validated on all {len(found)} images of {name}, so "
+            f"a score would flatter it. Give other images{remedy}."
         )
     if seen.any():
         log.warning(
-            "Leaving out %d of the %d images of %s, which the model was trained or validated on",
-            *(seen.sum(), len(found), name),
+            "Leaving out %d of the %d images of %s, which %s was trained or validated on",
+            *(seen.sum(), len(found), name, who),
         )
     return found[~seen]
 
@@ -154,6 +184,7 @@ def predict_labelled(
     model: Model,
     dataset: DomainDataset,
     with_features: bool = False,
+    keep_probabilities: bool = False,
 ) -> Predictions:
     """The answers for the images of the model's own classes, of which there must be some."""
     classes = model.card.classes
@@ -172,8 +203,9 @@ def predict_labelled(
         dataset,
         rows,
         "Scoring",
-        keep_probabilities=with_features,
+        keep_probabilities=with_features or keep_probabilities,
         keep_features=with_features,
+        decide=True,
     )
     if not predictions:
         first = predictions.failures[0]
@@ -188,7 +220,6 @@ def _unknown_classes(dataset: DomainDataset, classes: Sequence[str]) -> dict[str
 
 def _summarise(found: Predictions, dataset: DomainDataset, classes: Sequence[str]) -> Evaluation:
     correct, wrong = found.correct, found[~found.correct]
-    by_domain, sizes = found.per_domain(dataset.domain_names), np.bincount(found.domains)
     mistakes = [
         Mistake(dataset.path(row), classes[label], classes[predicted], float(confidence))
         for row, label, predicted, confidence in zip(
@@ -201,14 +232,11 @@ def _summarise(found: Predictions, dataset: DomainDataset, classes: Sequence[str
         balanced_accuracy=found.balanced_accuracy,
         calibration_error=scores.calibration_error(found.confidence, correct),
         per_class=found.per_class(classes),
-        per_domain=by_domain,
+        per_domain=found.per_domain(dataset.domain_names),
         coverage=scores.coverage(found.confidence, correct),
         mistakes=sorted(mistakes, key=lambda mistake: -mistake.confidence),
         unknown_classes=_unknown_classes(dataset, classes),
         accuracy_interval=scores.clopper_pearson(int(correct.sum()), len(found)),
-        per_domain_interval={
-            name: scores.clopper_pearson(round(accuracy * images), images)
-            for (name, accuracy), images in zip(by_domain.items(), sizes[sizes > 0], strict=True)
-        },
+        per_domain_interval=found.per_domain_interval(dataset.domain_names),
         failures=found.failures,
     )

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from modekit.core.card import Card
 from modekit.core.console import Bar
+from modekit.core.evaluation.curves import curve_url
 from modekit.core.evaluation.heat_maps import heat_map, overlay
 from modekit.core.evaluation.results import Evaluation, Mistake
 from modekit.core.files import write_text
@@ -14,12 +16,14 @@ from modekit.core.images import Frame, load_image
 from modekit.core.model import Inspectable, Model, TrainingSample, unit_rows
 from modekit.core.pages import picture_url, render
 from modekit.core.predictions import Predictions
-from modekit.core.scores import clopper_pearson
+from modekit.core.scores import ClassScore, auroc
 
 _MISTAKES = 24
 _NEIGHBOURS = 3
 _TRAINING_IMAGES = 2000
 _SUSPECTS = 100
+_DIFFERING = 48
+_CURVES = 12
 _ROWS = 300
 _MATRIX_CLASSES = 30
 _SIDE, _SMALL_SIDE = 192, 96
@@ -42,6 +46,15 @@ class _Shown:
     neighbours: list[_Neighbour]
 
 
+@dataclass(frozen=True)
+class _Curve:
+    name: str
+    picture: str
+    auroc: float
+    false_alarms: float
+    chosen: bool
+
+
 def write_report(
     path: Path, result: Evaluation, found: Predictions, model: Model, data: Path
 ) -> None:
@@ -55,6 +68,7 @@ def write_report(
             gallery.append(_show(mistake, model, sample))
             bar.advance()
     suspects = (result.suspect_labels or [])[:_SUSPECTS]
+    differing = result.against.differing[:_DIFFERING] if result.against else []
     page = render(
         __package__,
         "report.html",
@@ -65,6 +79,8 @@ def write_report(
         rows=_ROWS,
         classes=_class_rows(result),
         matrix=_matrix(found, model.card.classes),
+        curves=_curves(result, found, model.card),
+        differing=[(each, _thumbnail(each.path, frame)) for each in differing],
         gallery=gallery,
         sample=sample,
         is_run=isinstance(model, Inspectable),
@@ -90,14 +106,28 @@ def _show(mistake: Mistake, model: Model, sample: TrainingSample | None) -> _Sho
     )
 
 
-def _class_rows(result: Evaluation) -> list[tuple[str, object, tuple[float, float]]]:
+def _class_rows(result: Evaluation) -> list[tuple[str, ClassScore]]:
     """The classes that occur or were predicted, the lowest recall first."""
     scored = [(n, s) for n, s in result.per_class.items() if s.images or s.precision is not None]
-    scored.sort(key=lambda item: 2 if item[1].recall is None else item[1].recall)
-    return [
-        (name, score, clopper_pearson(round((score.recall or 0) * score.images), score.images))
-        for name, score in scored[:_ROWS]
-    ]
+    return sorted(scored, key=lambda item: 2 if item[1].recall is None else item[1].recall)[:_ROWS]
+
+
+def _curves(result: Evaluation, found: Predictions, card: Card) -> list[_Curve]:
+    """The operating point's class, and then those with the lowest recall."""
+    chosen = card.operating_point.label if card.operating_point else None
+    names = [name for name, score in result.per_class.items() if score.images]
+    names.sort(key=lambda name: (name != chosen, result.per_class[name].recall))
+    curves = []
+    for name in names[:_CURVES]:
+        label = card.classes.index(name)
+        if not (own := found.labels == label).all():
+            scores, alarms = found.probabilities[:, label], found.predicted[~own] == label
+            picture, area = (
+                curve_url(found, label, name == chosen),
+                auroc(scores[own], scores[~own]),
+            )
+            curves.append(_Curve(name, picture, area, float(alarms.mean()), name == chosen))
+    return curves
 
 
 def _matrix(found: Predictions, classes: Sequence[str]) -> list[tuple[str, int, list[int]]]:

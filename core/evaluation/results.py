@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from modekit.core.evaluation.against import Against
+from modekit.core.evaluation.operating_point import PointScores
 from modekit.core.loading import Failure
 from modekit.core.results import Brief, class_frame
-from modekit.core.scores import ClassScore, Coverage
+from modekit.core.scores import ClassScore, Coverage, Interval
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,9 @@ class Evaluation(Brief):
     `suspect_labels` come with a run's report, the least plausible first. `adapted_to` are the sites
     that the model was adapted to, on which a score is not that of an unseen domain. `blank`
     are the scored images that decode to nearly one colour.
+
+    All answers follow a file's `operating_point`. With `against`, `trained_on` counts the images
+    that either model has seen.
     """
 
     accuracy: float
@@ -89,6 +92,8 @@ class Evaluation(Brief):
     adapted_to: tuple[str, ...] = ()
     includes_seen: bool = False
     blank: list[str] = field(default_factory=list)
+    operating_point: PointScores | None = None
+    against: Against | None = None
 
     _shown = "accuracy balanced_accuracy images"
 

@@ -59,8 +59,11 @@ def model_config(name: str, card: Card, most_images: int) -> dict[str, object]:
 
 
 def _declared(card: Card) -> dict[str, tuple[str, int]]:
-    """Triton's image client knows a classifier by its single output, so `label` is not listed."""
-    return {name: kind for name, kind in _outputs(card).items() if name != "label"}
+    """Triton's image client knows a classifier by its single output, so `label` is not listed.
+
+    With an operating point it is, as the probabilities no longer tell it.
+    """
+    return {k: kind for k, kind in _outputs(card).items() if k != "label" or card.operating_point}
 
 
 def _outputs(card: Card) -> dict[str, tuple[str, int]]:
@@ -123,8 +126,8 @@ def _values(output: Output, predictions: list[Prediction], card: Card) -> tuple[
     values = np.array([getattr(each, output.name) for each in predictions], _DTYPES[datatype])
     if output.name == "probabilities" and (count := output.parameters.classification):
         ranked = [
-            [f"{row[i]:f}:{i}:{card.classes[i]}" for i in np.argsort(-row, kind="stable")[:count]]
-            for row in values
+            [f"{row[i]:f}:{i}:{card.classes[i]}" for i in each.ranking(card.classes, count)]
+            for row, each in zip(values, predictions, strict=True)
         ]
         return "BYTES", np.array(ranked, object)
     return datatype, values.reshape(-1, width)

@@ -68,7 +68,7 @@ def test_a_report_needs_its_own_name(onnx_file, site, cli):
 def test_the_report_in_a_browser(good_run, site, browser):
     """A page around the report says what the browser has made of it."""
     (site / "square/disc.png").rename(site / f"square/{MARKUP}.png")
-    result = evaluate(load_run(good_run.run), site, report="r.html")
+    result = evaluate(load_run(good_run.run), site, report="r.html", include_seen=True)
     Path("frame.html").write_text(
         """<iframe src="r.html" width="400" onload="
         const page = this.contentDocument, images = [...page.images];
@@ -78,7 +78,7 @@ def test_the_report_in_a_browser(good_run, site, browser):
           page.body.innerText.split('onerror=').length - 1].join(' ')"></iframe>"""
     )
     seen = browser("frame.html")
-    images = 5 * len(result.mistakes) + len(result.suspect_labels)
+    images = 5 * len(result.mistakes) + len(result.suspect_labels) + len(result.per_class)
     assert f"<body>{images} {images} true {result.accuracy:.1%} 2" in seen
 
 

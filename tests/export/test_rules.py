@@ -108,14 +108,16 @@ def test_bad_requests_are_refused_before_any_work(exported, good_run, cli):
 
 @pytest.mark.slow
 def test_a_threshold_for_an_accuracy_ships_with_the_file(good_run, shapes, cli, traced_once):
-    options = ["--out", "m.onnx", "--labelled", shapes / "paint", "--json"]
+    for style in ("paint", "fog"):
+        shutil.copytree(shapes / style, f"site/{style}")
+    options = ["--out", "m.onnx", "--labelled", "site", "--json"]
     refused = cli("export", good_run.run, "--accuracy", 0.999, *options)
-    assert refused.status == 2 and "on these 48 labelled" in refused.err  # 112 were trained on
+    assert refused.status == 2 and "on these 160 labelled" in refused.err  # paint is a source
     assert not Path("m.onnx").exists()
     result = cli("export", good_run.run, "--accuracy", 0.8, *options).json
     predictor = Predictor("m.onnx")
     assert predictor.card.min_confidence == result["min_confidence"] and predictor.card.format == 2
-    assert evaluate(predictor, shapes / "paint").accepted.accuracy > 0.8
+    assert evaluate(predictor, shapes / "fog").accepted.accuracy > 0.8
     assert len(predictor._session.get_outputs()) == 1
 
 

@@ -17,7 +17,7 @@ from modekit.train.data.cache import Keep, cache_folder
 from modekit.train.data.copies import Reader, Shards, copies_among
 from modekit.train.data.sources import Sources, load_sources
 
-_READING = {"layout", "lists", "group_by", "columns", "classes", "encoding"}
+READING = {"layout", "lists", "group_by", "columns", "classes", "encoding"}
 _MOST_SCRATCH_BYTES = 2**32
 
 
@@ -31,25 +31,28 @@ class Domains:
 
 
 class Dataset:
-    """The `index` of the data at `place`, which is None for a DataFrame.
+    """The `index` of the data at `place`, which is None for a DataFrame or a ready index.
 
     However many runs it serves, it decodes each domain once for each size.
     """
 
-    def __init__(self, data: Data, options: DataSettings) -> None:
-        self.place, self._data = place_of(data), data
-        self._reading = options.model_dump(include=_READING)
-        stored = self.place and self.place.name == Run.TABLE and Run(self.place.parent).started
-        self.index = index_dataset(data, **{} if stored else self._reading)
+    def __init__(self, data: Data | DomainDataset, options: DataSettings) -> None:
+        self._data, self._reading = data, options.model_dump(include=READING)
         self._shards: Shards = {}
         self._settled = False
+        if isinstance(data, DomainDataset):
+            self.place, self.index = None, data
+            return
+        self.place = place_of(data)
+        stored = self.place and self.place.name == Run.TABLE and Run(self.place.parent).started
+        self.index = index_dataset(data, **{} if stored else self._reading)
         log.info("Layout: %s", self.index.layout)
 
     @classmethod
     def of(cls, data: "Data | Dataset", options: DataSettings) -> "Dataset":
         if not isinstance(data, Dataset):
             return cls(data, options)
-        same = data._reading == options.model_dump(include=_READING)
+        same = data._reading == options.model_dump(include=READING)
         return data if same else cls(data._data, options)
 
     def as_begun(self, run: Run) -> "Dataset":

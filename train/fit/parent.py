@@ -23,6 +23,12 @@ def open_parent(init: str, sources: Sources) -> Parent:
     parent = Parent(model.method.classifier, model.card.classes, sources.dataset.classes)
     if new := parent.new_classes():
         log.info("New classes, which start from scratch: %s", listing(new))
+    elif model.card.sources.keys().isdisjoint(sources.dataset.domain_names):
+        log.warning(
+            "The data has none of the parent's sources (%s), so the model may forget them. To "
+            "learn from both, give the new images with --add, in place of DATA",
+            listing(model.card.sources),
+        )
     return parent
 
 

@@ -4,12 +4,11 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from modekit.core.evaluation.results import Interval
 from modekit.core.files import write_json
 from modekit.core.predictions import Predictions
 from modekit.core.results import Brief, class_frame
 from modekit.core.run import Run
-from modekit.core.scores import ClassScore, clopper_pearson, warn_if_few
+from modekit.core.scores import ClassScore, Interval, clopper_pearson, warn_if_few
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -51,6 +50,8 @@ class TrainResult(Brief):
     target_balanced_accuracy: float | None = None
     per_class: dict[str, ClassScore] = field(default_factory=dict)
     per_domain: dict[str, float] = field(default_factory=dict)
+    per_domain_interval: dict[str, Interval] = field(default_factory=dict)
+    target_per_class: dict[str, ClassScore] = field(default_factory=dict)
 
     _shown = "run validation_accuracy target_accuracy"
 

@@ -3,12 +3,16 @@
 from collections.abc import Mapping, Sequence
 
 from modekit.core.data.index import Data
+from modekit.core.errors import InputError
 from modekit.core.files import StrPath
 from modekit.core.images import Fit
 from modekit.core.run import remember
 from modekit.train.config.layers import gather
 from modekit.train.config.settings import Selection
+from modekit.train.data.dataset import Dataset
 from modekit.train.engine.method import Method
+from modekit.train.fit.further import with_further
+from modekit.train.fit.recipe import configure
 from modekit.train.fit.result import TrainResult
 from modekit.train.fit.trial import Trial
 from modekit.train.hardware import distributed
@@ -19,7 +23,7 @@ from modekit.train.styles.mechanism import StyleMechanism
 
 
 def train(
-    data: Data,
+    data: Data | None = None,
     *,
     target: str | None = None,
     sources: str | Sequence[str] | None = None,
@@ -38,6 +42,7 @@ def train(
     device: str | None = None,
     init: StrPath | None = None,
     teacher: StrPath | None = None,
+    add: Data | None = None,
     preset: str | None = None,
     config: StrPath | None = None,
     settings: Mapping[str, object] | None = None,
@@ -54,6 +59,8 @@ def train(
         method: A name from `list_methods`, `FILE.py:Class`, or a subclass of `Method`.
         out: A new or empty folder for the run. By default one under `runs/`.
         init: A run to start from, whose method and settings become the defaults.
+        add: Further labelled data, or a list of such paths, to learn from beside the parent's.
+            `data` may then be left out, and is the parent's sources.
         teacher: A run or an ONNX file, whose answers MODE learns beside the labels.
         preset: A recipe, such as `best` or `pacs`.
         config: A TOML file of settings.
@@ -76,7 +83,13 @@ def train(
         **{"lr": lr, "seed": seed, "select_by": select_by, "device": device, "init": init},
         **{"swad": swad, "teacher": teacher},
     }
-    result = Trial(data, gather(preset, config, flags, settings or {}), out, mechanism).run(resume)
+    given = gather(preset, config, flags, settings or {})
+    whole: Data | Dataset | None = data
+    if add is not None:
+        whole = with_further(data, add, configure(given, mechanism=mechanism is not None))
+    if whole is None:
+        raise InputError("Give DATA: a folder of images, or a table. Or give --init and --add.")
+    result = Trial(whole, given, out, mechanism).run(resume)
     if distributed.is_main_process():
         remember(result.run)
     return result

@@ -145,6 +145,7 @@ def _finish(
             "target_accuracy": found.accuracy,
             "target_balanced_accuracy": found.balanced_accuracy,
             "target_interval": interval_of(found, "target"),
+            "target_per_class": found.per_class(dataset.classes),
         }
         if target.scored != "kept":
             by_source = group_accuracies(validation.correct, validation.domains).mean()
@@ -163,6 +164,7 @@ def _finish(
         validation_interval=interval_of(validation, "validation"),
         per_class=validation.per_class(dataset.classes),
         per_domain=validation.per_domain(dataset.domain_names),
+        per_domain_interval=validation.per_domain_interval(dataset.domain_names),
         **figures,
     )
     store_result(run, result)

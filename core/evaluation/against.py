@@ -1,0 +1,146 @@
+"""`evaluate --against`: a model beside another, on images that neither has seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from modekit.core.console import log
+from modekit.core.data.copies import components
+from modekit.core.data.dataset import DomainDataset, name_key
+from modekit.core.errors import InputError, listing
+from modekit.core.evaluation import paired
+from modekit.core.evaluation.paired import Difference, Verdict
+from modekit.core.lineage import Lineage, Mask
+from modekit.core.model import Model
+from modekit.core.predictions import Predictions, predict_rows
+from modekit.core.scores import UNLABELLED, Integers
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """An image on which the model `predicted` one class, and the `other` another."""
+
+    path: str
+    label: str
+    predicted: str
+    other: str
+
+
+@dataclass(frozen=True)
+class Against:
+    """The `verdict` is `worse` if any row's is, and else `better` if any row's is.
+
+    `per_domain` is empty with one domain. `differing` begins with what only the other got right.
+    """
+
+    verdict: Verdict
+    overall: Difference
+    per_domain: dict[str, Difference]
+    per_class: dict[str, Difference]
+    differing: list[Disagreement]
+
+    @property
+    def rows(self) -> list[tuple[str, Difference]]:
+        domains = [(f"domain {name}", row) for name, row in self.per_domain.items()]
+        classes = [(f"class {name}", row) for name, row in self.per_class.items()]
+        return [("all images", self.overall), *domains, *classes]
+
+    @property
+    def summary(self) -> str:
+        if self.verdict == "same":
+            name, row = min(self.rows, key=lambda each: each[1].interval[0])
+            return (
+                "No difference clearly exceeds its margin. A loss of "
+                f"{max(0, -100 * row.interval[0]):.0f} points on {name} cannot be ruled out: its "
+                f"margin is {100 * row.margin:g}, and --margin sets another."
+            )
+        parts = (
+            f"{verdict} on {listing(names, 5)}"
+            for verdict in ("worse", "better")
+            if (names := [name for name, row in self.rows if row.verdict == verdict])
+        )
+        return f"It is {', and '.join(parts)}."
+
+
+def check_pair(model: Model, other: Model, dataset: DomainDataset) -> None:
+    if not {*map(name_key, model.card.classes)} & {*map(name_key, other.card.classes)}:
+        raise InputError(
+            f"--against: the models have no class in common. One has {listing(model.card.classes)}"
+            f", and the other {listing(other.card.classes)}."
+        )
+    for each, which in ((model, "The model"), (other, "The other model")):
+        if named := list(filter(Lineage.of(each).has_name, dataset.domain_names)):
+            log.warning(
+                "%s learned from %s, and an ONNX file does not list those images. Any that are "
+                "here flatter it. Give runs, or newer images",
+                *(which, listing(named)),
+            )
+
+
+def seen_by(models: Sequence[Model], found: Predictions) -> Mask:
+    """Which images any of the models has seen with their labels. The first has read them."""
+    return sum(map(Lineage.of, models), Lineage()).has_seen(found.keys, models[0].card.frame)
+
+
+def compare(
+    model: Model, other: Model, dataset: DomainDataset, found: Predictions, margin: float | None
+) -> Against:
+    """`found` are the model's answers on the unseen images of its own classes.
+
+    Those of a class that only the other has are added, as the model's mistakes.
+    """
+    lacking = [dataset.labels_among(each.card.classes) == UNLABELLED for each in (model, other)]
+    if len(rows := np.flatnonzero(lacking[0] & ~lacking[1])):
+        more = predict_rows(model, dataset, rows, "Scoring the other's classes", decide=True)
+        found = found.answers_only + more[~seen_by([model, other], more)]
+    theirs = predict_rows(other, dataset, found.rows, "Scoring the other model", decide=True)
+    if theirs.failures:
+        first = theirs.failures[0]
+        raise InputError(f"The other model cannot read {first.path}: {first.message}.")
+    labels, right = dataset.labels[found.rows], (found.correct, theirs.correct)
+    domains = np.unique(found.domains).tolist()
+    domains, classes = domains if len(domains) > 1 else [], np.unique(labels).tolist()
+    wide, narrow = (paired.CLASS_MARGIN, paired.MARGIN) if margin is None else (margin, margin)
+    parts = [(np.ones(len(found), bool), narrow)]
+    parts += [(found.domains == domain, narrow) for domain in domains]
+    parts += [(labels == label, wide) for label in classes]
+    overall, *rest = every = paired.differences(*right, _units(dataset, found), parts)
+    if overall.too_few:
+        raise InputError(f"{len(found)} images are too few to compare two models. Give more.")
+    verdicts = {each.verdict for each in every}
+    return Against(
+        verdict="worse" if "worse" in verdicts else "better" if "better" in verdicts else "same",
+        overall=overall,
+        per_domain=dict(zip((dataset.domain_names[i] for i in domains), rest, strict=False)),
+        per_class=dict(
+            zip((dataset.classes[i] for i in classes), rest[len(domains) :], strict=True)
+        ),
+        differing=_differing(dataset, found, theirs, model.card.classes, other.card.classes),
+    )
+
+
+def _units(dataset: DomainDataset, found: Predictions) -> Integers:
+    """A number for each image, which its copies and its group share."""
+    firsts: dict[object, int] = {}
+    groups = [dataset.entries[row].group or place for place, row in enumerate(found.rows)]
+    keys = [*groups, *((digest,) for digest in found.keys["digest"].tolist())]
+    places = np.tile(np.arange(len(found)), 2)
+    linked = [firsts.setdefault(key, place) for key, place in zip(keys, places, strict=True)]
+    return components(len(found), np.stack([places, np.array(linked)]))
+
+
+def _differing(
+    dataset: DomainDataset,
+    ours: Predictions,
+    theirs: Predictions,
+    our_classes: Sequence[str],
+    their_classes: Sequence[str],
+) -> list[Disagreement]:
+    order = np.argsort(ours.correct.astype(int) - theirs.correct, kind="stable")
+    pairs = ((i, our_classes[ours.predicted[i]], their_classes[theirs.predicted[i]]) for i in order)
+    return [
+        Disagreement(dataset.path(row := ours.rows[i]), dataset.classes[dataset.labels[row]], a, b)
+        for i, a, b in pairs
+        if name_key(a) != name_key(b)
+    ]
