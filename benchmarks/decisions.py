@@ -107,7 +107,7 @@ def verdicts(labels: np.ndarray, first: np.ndarray, second: np.ndarray, wide: bo
     rows = [(labels >= 0, paired.MARGIN * wide)]
     rows += [(labels == label, paired.CLASS_MARGIN * wide) for label in np.unique(labels)]
     found = paired.differences(first == labels, second == labels, np.arange(len(labels)), rows)
-    return {each.verdict for each in found}
+    return {each.verdict for each in found} - {"same", "unclear"}
 
 
 def comparisons(sites: list[Site]) -> None:
@@ -115,7 +115,7 @@ def comparisons(sites: list[Site]) -> None:
         alarms = {}
         for site in sites:
             pairs = combinations(site.probabilities.argmax(axis=2), 2)
-            alarms[site.name] = [verdicts(site.labels, *pair, wide) != {"same"} for pair in pairs]
+            alarms[site.name] = [bool(verdicts(site.labels, *pair, wide)) for pair in pairs]
         every = np.concatenate(list(alarms.values()))
         counts = ", ".join(f"{name} {sum(own)}" for name, own in alarms.items() if any(own))
         print(

@@ -43,7 +43,8 @@ def evaluate(
         Option(help="A difference that does not count. [default: 0.03, and 0.1 in a class]"),
     ] = None,
     fail_on: Annotated[
-        Literal["worse", "same"] | None, Option(help="Exit with 3 at this verdict or worse.")
+        Literal["worse", "unclear"] | None,
+        Option(help="Exit with 3 if a row has this verdict, or worse."),
     ] = None,
     *,
     reading: Given,
@@ -75,7 +76,8 @@ def evaluate(
         if report:
             say(f"\nWrote {report}")
     exit_if_any(result.failures)
-    if fail_on and result.against and result.against.verdict in (fail_on, "worse"):
+    rows = result.against.rows if fail_on and result.against else []
+    if any(row.verdict in (fail_on, "worse") for _, row in rows):
         raise Exit(_ALARM)
 
 
@@ -142,13 +144,14 @@ def _show_against(found: "Against", other: str) -> None:
         table(["path", "label", "this", "other"], rows, left=4)
         say()
     table(
-        ["", "images", "this", "other", "points", "95% interval", "verdict"],
+        ["", "images", "this", "other", "points", "95% interval", "margin", "verdict"],
         [
             [
                 *(name, row.images, percent(row.accuracy), percent(row.other)),
                 f"{100 * (row.accuracy - row.other):+.1f}",
                 " to ".join(f"{100 * end:+.1f}" for end in row.interval),
-                "too few" if row.too_few else row.verdict,
+                f"{100 * row.margin:g}",
+                row.verdict,
             ]
             for name, row in found.rows
         ],

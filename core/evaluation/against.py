@@ -16,6 +16,9 @@ from modekit.core.model import Model
 from modekit.core.predictions import Predictions, predict_rows
 from modekit.core.scores import UNLABELLED, Integers
 
+_RANKED: tuple[Verdict, ...] = ("worse", "better", "unclear", "same")
+_FEWEST_IMAGES = 10
+
 
 @dataclass(frozen=True)
 class Disagreement:
@@ -29,7 +32,7 @@ class Disagreement:
 
 @dataclass(frozen=True)
 class Against:
-    """The `verdict` is `worse` if any row's is, and else `better` if any row's is.
+    """The `verdict` is the first of `worse`, `better`, `unclear` and `same` that any row has.
 
     `per_domain` is empty with one domain. `differing` begins with what only the other got right.
     """
@@ -48,19 +51,18 @@ class Against:
 
     @property
     def summary(self) -> str:
-        if self.verdict == "same":
-            name, row = min(self.rows, key=lambda each: each[1].interval[0])
-            return (
-                "No difference clearly exceeds its margin. A loss of "
-                f"{max(0, -100 * row.interval[0]):.0f} points on {name} cannot be ruled out: its "
-                f"margin is {100 * row.margin:g}, and --margin sets another."
-            )
-        parts = (
-            f"{verdict} on {listing(names, 5)}"
-            for verdict in ("worse", "better")
-            if (names := [name for name, row in self.rows if row.verdict == verdict])
+        def named(verdict: Verdict) -> str:
+            return listing((name for name, row in self.rows if row.verdict == verdict), 5)
+
+        clear = [f"{verdict} on {named(verdict)}" for verdict in _RANKED[:2] if named(verdict)]
+        summary = (
+            f"It is {', and '.join(clear)}." if clear else "It is not clearly worse or better."
         )
-        return f"It is {', and '.join(parts)}."
+        if self.verdict != "worse" and named("unclear"):
+            name, row = min(self.rows, key=lambda each: each[1].interval[0] + each[1].margin)
+            loss = f"{-100 * row.interval[0]:.0f} points on {name}"
+            return f"{summary} These images cannot rule out a loss of {loss}."
+        return summary
 
 
 def check_pair(model: Model, other: Model, dataset: DomainDataset) -> None:
@@ -94,6 +96,10 @@ def compare(
     if len(rows := np.flatnonzero(lacking[0] & ~lacking[1])):
         more = predict_rows(model, dataset, rows, "Scoring the other's classes", decide=True)
         found = found.answers_only + more[~seen_by([model, other], more)]
+    if len(found) < _FEWEST_IMAGES:
+        raise InputError(
+            f"{len(found)} images are too few to compare two models. Give {_FEWEST_IMAGES} or more."
+        )
     theirs = predict_rows(other, dataset, found.rows, "Scoring the other model", decide=True)
     if theirs.failures:
         first = theirs.failures[0]
@@ -106,11 +112,8 @@ def compare(
     parts += [(found.domains == domain, narrow) for domain in domains]
     parts += [(labels == label, wide) for label in classes]
     overall, *rest = every = paired.differences(*right, _units(dataset, found), parts)
-    if overall.too_few:
-        raise InputError(f"{len(found)} images are too few to compare two models. Give more.")
-    verdicts = {each.verdict for each in every}
     return Against(
-        verdict="worse" if "worse" in verdicts else "better" if "better" in verdicts else "same",
+        verdict=min((each.verdict for each in every), key=_RANKED.index),
         overall=overall,
         per_domain=dict(zip((dataset.domain_names[i] for i in domains), rest, strict=False)),
         per_class=dict(

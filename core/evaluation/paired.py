@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 
 from modekit.core.scores import Integers, Interval
 
-Verdict = Literal["worse", "same", "better"]
+Verdict = Literal["worse", "unclear", "same", "better"]
 Mask = NDArray[np.bool_]
 
 # At a new site, two seeds of one recipe often differ by about this much.
@@ -25,8 +25,8 @@ class Difference:
     """The model's `accuracy` and the `other`'s on some `images`. In a class, that is the recall.
 
     `interval` is Tango's for the first less the second, at 95%. `p_value` tests that they differ by
-    no more than the `margin`, and allows for all the rows that were tested. `same` means that this
-    was not refuted, and a row is `too_few` if not even the loss of all its images could refute it.
+    no more than the `margin`, and allows for all the rows that were tested. Where that stands, the
+    verdict is `same` if the interval rules out a larger loss, and else `unclear`.
     """
 
     images: int
@@ -36,7 +36,6 @@ class Difference:
     margin: float
     p_value: float
     verdict: Verdict
-    too_few: bool
 
 
 def differences(
@@ -63,20 +62,13 @@ def _difference(right: Mask, other: Mask, units: Integers, margin: float, tests:
         edge = limit * (1 - 1e-9)
         return float(brentq(lambda at: _score(gained, lost, count, at) - z, found, edge))
 
-    def p_value(more: float, fewer: float) -> float:
-        return min(1.0, 2 * tests * float(ndtr(-_score(more, fewer, count, margin))))
-
-    p, z = p_value(max(gained, lost), min(gained, lost)), float(ndtri(0.975))
-    return Difference(
-        images=len(right),
-        accuracy=float(right.mean()),
-        other=float(other.mean()),
-        interval=(end(-1.0, z), end(1.0, -z)),
-        margin=margin,
-        p_value=p,
-        verdict="same" if p > _RISK else "worse" if lost > gained else "better",
-        too_few=p_value(count, 0) > _RISK,
-    )
+    z, excess = float(ndtri(0.975)), _score(max(gained, lost), min(gained, lost), count, margin)
+    interval, p_value = (end(-1.0, z), end(1.0, -z)), min(1.0, 2 * tests * float(ndtr(-excess)))
+    verdict: Verdict = "worse" if lost > gained else "better"
+    if p_value > _RISK:
+        verdict = "same" if interval[0] >= -margin else "unclear"
+    accuracies = float(right.mean()), float(other.mean())
+    return Difference(len(right), *accuracies, interval, margin, p_value, verdict)
 
 
 def _score(gained: float, lost: float, count: float, difference: float) -> float:

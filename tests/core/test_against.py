@@ -49,7 +49,7 @@ def test_the_interval_covers_the_true_difference(images, gain, loss):
 def test_images_of_one_group_count_as_one():
     right, other = outcomes(60, 0, 40, 0)
     assert compare(right, other).verdict == "worse"
-    assert compare(right, other, np.arange(100) // 20).verdict == "same"
+    assert compare(right, other, np.arange(100) // 20).verdict == "unclear"
 
 
 @dataclass
@@ -85,15 +85,17 @@ def site():
 
 def test_a_loss_on_one_class_is_found_at_equal_accuracy(site):
     found = evaluate(Reader(0), site, against=Reader(1, ("fox", "dog", "cat"))).against
-    assert found.overall.accuracy == found.overall.other and found.overall.verdict == "same"
+    assert found.overall.accuracy == found.overall.other and found.overall.verdict == "unclear"
     assert found.verdict == found.per_class["fox"].verdict == "worse"
-    assert [row.verdict for row in found.per_domain.values()] == ["same", "same"]
+    assert [row.verdict for row in found.per_domain.values()] == ["unclear", "unclear"]
     assert len(found.differing) == 40
     assert {(e.label, e.predicted, e.other) for e in found.differing[:20]} == {
         ("fox", "cat", "fox")
     }
-    same = evaluate(Reader(0), site, against=Reader(0)).against
-    assert same.verdict == "same" and not same.differing and "cannot be ruled out" in same.summary
+    same = evaluate(Reader(0), site, against=Reader(0), margin=0.1).against
+    assert same.verdict == "same" and not same.differing
+    strict = evaluate(Reader(0), site, against=Reader(0), margin=0.05).against
+    assert strict.verdict == "unclear" and "rule out a loss of 9 points on class" in strict.summary
 
 
 def test_a_class_that_was_dropped_is_a_loss(site):
@@ -111,7 +113,8 @@ def test_a_pipeline_stops_at_a_worse_model(good_run, quick, shapes, cli):
     done = cli("evaluate", weak, site, "--against", good_run.run, "--fail-on", "worse")
     assert done.status == 3 and done.out.splitlines()[-1].startswith("It is worse on all images")
     itself = ["evaluate", good_run.run, site, "--against", good_run.run, "--fail-on"]
-    assert (cli(*itself, "worse").status, cli(*itself, "same").status) == (0, 3)
+    assert cli(*itself, "unclear").status == cli(*itself, "worse", "--margin", 0).status == 0
+    assert cli(*itself, "unclear", "--margin", 0).status == 3
 
     learned = quick(shapes, method="erm", sources="fog", steps=1, out="learned").run
     shutil.copytree(shapes / "paint", "site2/paint"), shutil.copytree(site, "site2/fog")
