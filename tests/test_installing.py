@@ -30,7 +30,7 @@ def test_dev_takes_torch_for_cpus_where_it_can(gpu, status, repository):
     programs = Path(".venv/bin").absolute()
     for folder in (programs, "cli", "core", "export", "infer", "theory", "train"):
         Path(folder).mkdir(parents=True)
-    for name in ("dev", "pyproject.toml", "constraints.txt"):
+    for name in ("dev", "pyproject.toml", "constraints.txt", "api.py"):
         shutil.copy(repository / name, name)
     for name in ["python", "modekit", *["nvidia-smi"] * gpu]:
         (programs / name).write_text(PYTHON)

@@ -14,7 +14,7 @@ from modekit.core.files import open_bytes
 from modekit.core.images import is_image_name
 
 _OTHER_IMAGES = {
-    *(".dcm", ".dicom", ".nii", ".mha", ".npy", ".exr", ".hdr", ".fits", ".svs", ".czi", ".nd2"),
+    *(".nii", ".mha", ".npy", ".exr", ".hdr", ".fits", ".svs", ".czi", ".nd2"),
     *(".raw", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".jxl", ".psd", ".tga", ".mpo", ".j2k"),
 }
 _TABLES = {".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".arrow", ".mat", ".numbers"}

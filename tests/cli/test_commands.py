@@ -116,7 +116,8 @@ def test_an_engineers_data_from_check_to_bound(cli):
     checked = cli("check", "plant/labels.csv", "--json").json
     assert checked["domains"] == dict.fromkeys("ABCDE", 300)
     assert [(p["kind"], p["path"]) for p in checked["problems"]] == [
-        ("unreadable", "plant/A/1-1.jpg")
+        ("unreadable", "plant/A/1-1.jpg"),
+        ("near-copy", "plant/A/0-1.jpg"),
     ]
     options = "--target E --backbone convnet --size 32x48 --fit pad --steps 150 --batch-size 16"
     options += " --lr 3e-3 --set data.balance=classes --select-by balanced-accuracy --out run"

@@ -14,7 +14,8 @@ from pydicom.uid import SecondaryCaptureImageStorage
 from starlette.testclient import TestClient
 
 import modekit
-from modekit.core import Frame, InputError, check, index_dataset, load_image
+from modekit.core import Frame, InputError, check, load_image
+from modekit.core.data.index import index_dataset
 from modekit.core.data.reading import with_range
 from modekit.core.depth import fitting_range
 from modekit.infer import Predictor
@@ -80,7 +81,7 @@ def test_dicom_is_read_as_a_viewer_shows_it(values, options):
 @pytest.mark.parametrize("name", ["{}.dcm", "IM{:04}", "1.2.840.10008.{}"])
 def test_dicom_is_found_by_any_name_and_grouped_by_patient(name):
     for n in range(8):
-        write_dicom(f"scans/{'ab'[n % 2]}/{name.format(n)}", TWELVE + n, PatientID=f"p{n // 2}")
+        write_dicom(f"scans/{'ab'[n % 2]}/{name.format(n)}", TWELVE // (1 + n), PatientID=f"p{n // 2}")
     write_dicom("scans/a/DICOMDIR", TWELVE)
     Path("scans/a/README").write_text("Scans")
     groups = [entry.group for entry in index_dataset("scans").entries]
@@ -90,7 +91,7 @@ def test_dicom_is_found_by_any_name_and_grouped_by_patient(name):
 
 def test_frames_that_are_not_read_are_reported():
     for n in range(4):
-        frames = np.stack([TWELVE + 16 * n] * (3 if n == 0 else 1)).squeeze()
+        frames = np.stack([TWELVE // (1 + n)] * (3 if n == 0 else 1)).squeeze()
         write_dicom(f"scans/{'ab'[n % 2]}/{n}.dcm", frames, PatientID="anonymous")
     found = [p for p in check("scans").problems if p.kind == "unread-content"]
     assert [(Path(p.path).name, "3 frames" in p.message) for p in found] == [("0.dcm", True)]

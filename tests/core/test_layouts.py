@@ -195,7 +195,7 @@ WHOLE = [(f"{name}/{n}.png", name) for name in PETS for n in "12"]
         ("meta/train.txt", "cat/1\n", "no format that is read"),
         ("coco.json", '{"images": [{"file": "1.png"}, {"file": "2.png"}]}', "no format"),
         ("art_train.txt", "cat/1.png 0\n", "'art' is none of the domains"),
-        ("cat/3.dcm", "", "not read as images"),
+        ("cat/3.nii", "", "not read as images"),
     ],
 )
 def test_class_folders_stand_and_what_was_not_used_is_reported(name, text, reason):

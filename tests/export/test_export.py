@@ -81,10 +81,10 @@ def test_a_file_that_loses_accuracy_or_disagrees_is_refused(
     with pytest.raises(ModekitError, match="accuracy falls from.*--tolerance 0.01"):
         export(good_run.run, out="m.onnx", precision="int8")
     assert not list(tmp_path.iterdir())
-    Path("m.onnx").write_text("earlier")
+    Path("m.onnx").write_bytes(earlier := onnx_file.read_bytes())
     with pytest.raises(ModekitError, match="differs from the torch model"):
         export(good_run.run, out="m.onnx")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [earlier]
 
 
 def test_a_moved_run_exports_and_takes_data(quick, few_shapes, cli):

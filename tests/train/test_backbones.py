@@ -27,7 +27,7 @@ def test_a_transformer_from_a_file_trains_slowly_with_mode_and_exports(quick):
     ).network.state_dict()
     save_file(weights, "vit.safetensors")
     more = {"model.weights": "vit.safetensors", "optimizer.schedule": "constant"}
-    result = quick(backbone="test_vit", size="40x24", steps=1, settings=more)
+    result = quick(backbone="test_vit", size="40x24", steps=1, lr=1e-3, settings=more)
     stored = json.loads((result.run / "run.json").read_text())["settings"]
     assert stored["optimizer"]["backbone_factor"] == pytest.approx(0.02)
     after = load_run(result.run).method.classifier.backbone.state_dict()

@@ -28,7 +28,7 @@ class Negative(StyleMechanism):
 
 def method_and_batch(**options):
     torch.manual_seed(0)
-    settings = resolve({"backbone": "convnet", "search": "random", **options})
+    settings = resolve({"method": "mode-f", "backbone": "convnet", "search": "random", **options})
     method = ModeF(Setup(settings, (16, 16), 4, 3, True, Negative()))
     nn.init.normal_(method.classifier.head.weight, std=20)
     return method, Batch(torch.rand(4, 3, 16, 16), torch.arange(4), torch.tensor([0, 0, 0, 1]))

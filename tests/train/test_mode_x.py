@@ -184,6 +184,7 @@ def test_a_family_that_destroys_the_label_is_weakened_and_named(cli, colours):
         "--set",
         "families=own.py:Erased,own.py:Same",
         "--set=chain=1",
+        "--set=augment.keep_colour=false",
         "--select-by",
         "last",
     )

@@ -91,7 +91,11 @@ def test_it_indexes_once_and_decodes_once_for_each_size(colours, encoded, monkey
         dataset, "index_dataset", lambda *a, **k: indexed.append(1) or index(*a, **k)
     )
     monkeypatch.setattr(loading, "load_image", lambda *a: decoded.update([a]) or load(*a))
-    result = train_auto(colours, target="light", settings=SMALL | {"size": 24, "steps": 20})
+    result = train_auto(
+        colours,
+        target="light",
+        settings=SMALL | {"size": 24, "steps": 20, "data.near_copies": False},
+    )
     assert all(each.held_out_accuracy or "stopped" in each.note for each in result.candidates)
     assert len(indexed) == 1 and set(decoded.values()) == {1} and len(decoded) == 2 * 32 + 16
 

@@ -28,7 +28,7 @@ def test_the_command_fits_a_head_on_clip(cli, colours):
     words = ["--method", "probe", "--target", "light", "--set", "descriptions=texts.toml"]
     done = cli("train", colours, *words, "--epochs", 3, "--json")
     assert done.json["held_out_accuracy"] == done.json["target_accuracy"] == 1
-    assert "Licence, as timm lists it: mit" in done.err and "no use for epochs" in done.err
+    assert "Licence: mit" in done.err and "no use for epochs" in done.err
     card = load_run().card
     assert (card.backbone, card.interpolation, card.format) == ("clip", "bicubic", 2)
 

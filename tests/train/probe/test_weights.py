@@ -73,9 +73,8 @@ def test_a_backbone_gets_the_input_that_it_expects(given, frame, real_names):
 def test_auto_tells_of_clips_terms(colours, cli, monkeypatch):
     clip = PretrainedWeights(source="clip", terms=OPENAI_TERMS)
     monkeypatch.setattr(backbones, "provenance", lambda *_: clip)
-    monkeypatch.setattr("modekit.train.auto.heads.BACKBONES", ("clip",))
-    monkeypatch.setattr("modekit.train.auto.network._TINY_SIDE", 8)
-    small = ["--backbone", "convnet", "--size", 16, "--set", "strength=0.001"]
+    monkeypatch.setattr("modekit.train.auto.run.choose", lambda found: (found[0], "it is first"))
+    small = ["--backbone", "convnet", "--size", 16, "--steps", 1, "--set", "strength=0.001"]
     done = cli("train", colours, "--auto", "--sources", "dark,grey", *small)
     assert "* clip" in done.out and "Warning: This model is built on CLIP" in done.err
 

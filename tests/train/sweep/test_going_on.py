@@ -115,7 +115,15 @@ def test_a_name_that_is_not_utf8_is_refused_at_once(old, new, data, again):
 def test_a_sweep_reports_doubtful_classes_before_it_starts(cli, put):
     put(*(file.replace("cat", "left").replace("dog", "right") for file in FILES))
     options = [f"--set={key}={value}" for key, value in SMALL.items()]
-    outcome = cli("sweep", "data", "--methods=erm", "--out=out", "--dry-run", *options)
+    outcome = cli(
+        "sweep",
+        "data",
+        "--methods=erm",
+        "--out=out",
+        "--dry-run",
+        "--set=augment.flip=true",
+        *options,
+    )
     assert "mirrored-classes" in outcome.err and "Classes: left, right" in outcome.err
 
 
