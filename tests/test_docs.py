@@ -14,6 +14,8 @@ from PIL import Image
 from modekit.core import InputError
 from modekit.infer import Predictor
 from modekit.train import explore, load_run
+from modekit.train.config.compare import changed_settings
+from modekit.train.sweep.variants import read_variants
 
 SMALL = "--backbone convnet --size 16 --device cpu --set steps=4 --batch-size 8"
 SHRINK = {"train": SMALL, "sweep": f"{SMALL} --targets fog --seeds 1 --workers 2"}
@@ -193,3 +195,16 @@ def test_the_published_table_of_methods_is_what_the_records_give(repository):
 )
 def test_no_difference_is_claimed_inside_the_spread(answers, differences, judged):
     assert answers["judge"](differences) == judged
+
+
+def test_each_published_sweep_has_the_settings_of_its_file(repository, monkeypatch):
+    monkeypatch.chdir(repository)
+    plans = [*Path("results").glob("*/sweep.json"), *Path("results").glob("*/sets/*/sweep.json")]
+    assert plans
+    for plan in plans:
+        file = Path("results", f"{plan.parts[1]}.toml")
+        variants = read_variants({}, None, file, {"device": "cpu"}, {}, None, False)[1]
+        stored = json.loads(plan.read_text())["variants"]
+        for variant in (each for each in variants if each.name in stored):
+            changes = changed_settings(stored[variant.name], variant.stored)
+            assert [c for c in changes if not c.endswith("auto")] == [], (file, variant.name)

@@ -81,7 +81,9 @@ def test_dicom_is_read_as_a_viewer_shows_it(values, options):
 @pytest.mark.parametrize("name", ["{}.dcm", "IM{:04}", "1.2.840.10008.{}"])
 def test_dicom_is_found_by_any_name_and_grouped_by_patient(name):
     for n in range(8):
-        write_dicom(f"scans/{'ab'[n % 2]}/{name.format(n)}", TWELVE // (1 + n), PatientID=f"p{n // 2}")
+        write_dicom(
+            f"scans/{'ab'[n % 2]}/{name.format(n)}", TWELVE // (1 + n), PatientID=f"p{n // 2}"
+        )
     write_dicom("scans/a/DICOMDIR", TWELVE)
     Path("scans/a/README").write_text("Scans")
     groups = [entry.group for entry in index_dataset("scans").entries]

@@ -31,7 +31,8 @@ EXTRA = {
     "mode-f": [{"search": "exact", "search_steps": 1}, {"providers_from": "domains"}],
     "mode-a": [{"domain_weights": "learned", "providers_from": "fixed", "share": 0.5}],
     "mode-x": [
-        {"search": "fast", "providers": 2, "families": "blur,adain", "share": 1, "consistency": 1}
+        {"search": "fast", "providers": 2, "families": "blur,adain", "share": 1, "consistency": 1},
+        {"geometry": "scale,turns"},
     ],
     "cirl": [{"mask_from": 0, "kept": 0.01}],
     "epi-fcr": [{"episodes_from": 0}],

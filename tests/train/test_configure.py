@@ -149,7 +149,7 @@ def test_mode_x_explores_more_from_random_weights():
 )
 def test_a_flag_changes_what_it_names_and_nothing_else(flag):
     plain, flagged = (configure({"device": "cpu"} | given) for given in ({}, flag))
-    assert (plain.size, plain.optimizer.lr, plain.options["share"]) == ((160, 160), 2e-3, 0.5)
+    assert (plain.size, plain.optimizer.lr, plain.options["share"]) == ((128, 128), 2e-4, 0.5)
     if flagged.method != plain.method:
         plain = plain.model_copy(update={"options": flagged.options})
     assert flagged.flat() == plain.flat() | flag

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.torch import save_file
 
 from modekit.core import ModekitError
 from modekit.train import load_run, train
@@ -72,3 +73,24 @@ def test_classes_that_differ_in_colour_alone_keep_it(quick, fruit, interrupt_at)
 
 def test_keeping_the_colour_stops_the_jitter_too(quick):
     assert settings_of(quick(settings={"keep": "colour"})).augment.jitter == 0
+
+
+def test_classes_are_drawn_evenly_from_each_source(quick, shapes):
+    for style, counts in {"paint": (40, 12), "chalk": (12, 40)}.items():
+        for shape, count in zip(("disc", "cross"), counts, strict=True):
+            Path("data", style, shape).mkdir(parents=True)
+            for path in sorted(shapes.glob(f"{style}/{shape}/*"))[:count]:
+                shutil.copy(path, f"data/{style}/{shape}")
+    assert settings_of(quick("data")).data.balance == "both"
+
+
+def test_the_head_is_fitted_before_the_first_step(quick, shapes, good_run):
+    backbone = load_run(good_run.run).method.classifier.backbone
+    save_file({k: v.contiguous() for k, v in backbone.state_dict().items()}, "weights.safetensors")
+    start = {"model.weights": "weights.safetensors", "data.validation": 0.3}
+    frozen = {"sources": "paint", "method": "erm", "size": 32, "steps": 1, "lr": 1e-9, "seed": 1}
+    fitted, random = (
+        quick(shapes, settings=start | {"model.fit_head": fits}, **frozen).validation_accuracy
+        for fits in (True, False)
+    )
+    assert fitted > 0.8 > 0.5 > random

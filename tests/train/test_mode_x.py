@@ -86,7 +86,7 @@ def test_a_family_that_keeps_colour_keeps_the_order_of_the_channels(name):
     ("keep", "left"),
     [
         ("colour", ("exposure", "blur", "noise", "resolution", "compression")),
-        ("texture", ("tones", "exposure", "white-balance")),
+        ("texture", ("tones", "exposure", "white-balance", "stain", "background")),
         ("colour, texture", ("exposure",)),
     ],
 )
@@ -101,7 +101,7 @@ def test_keep_leaves_families_out(keep, left, build):
         ({"families": "own.py:Missing"}, "own.py has no class Missing"),
         ({"families": "own.py:Grey"}, "own.py:Grey must return a tensor of its images' shape"),
         ({"families": "tones", "keep": "colour"}, "Each of the families changes the colour"),
-        ({"keep": "shape"}, "'colour' or 'texture'"),
+        ({"keep": "shape"}, "'orientation' or 'size'"),
         ({"consistency": 1, "share": 0.5}, "share=1"),
     ],
 )

@@ -30,6 +30,12 @@ def presets() -> dict[str, Flat]:
     }
 
 
+def without_default_recipe(given: Flat) -> Flat:
+    """For what has begun, which keeps its recipe when a release changes the defaults."""
+    named = str(given.get("preset")).lower() in ("cpu", "gpu")
+    return {key: value for key, value in given.items() if key != "preset" or not named}
+
+
 def gather(preset: str | None, config: StrPath | None, *flags: Mapping[str, Any]) -> Flat:
     """All that the user asked for, under dotted keys. A flag that is None was not given."""
     given = (

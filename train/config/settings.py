@@ -108,6 +108,7 @@ class ModelSettings(Options):
     freeze_batch_norm: bool = False
     freeze_backbone: bool = False
     freeze_stages: int = Field(default=0, ge=0, le=4)
+    fit_head: bool = False
     quick_gelu: bool = True
     blueprint: str | None = None
 
@@ -152,6 +153,7 @@ class Settings(Options):
     interpolation: Interpolation = "bilinear"
     epochs: Count | None = None
     steps: Count | None = None
+    default_steps: Annotated[tuple[Count, Count], BeforeValidator(parse_names)] = (500, 500)
     batch_size: int = Field(default=32, ge=2)
     batch_per_domain: int | None = Field(default=None, ge=2)
     seed: int = Field(default=0, ge=0, lt=2**63)

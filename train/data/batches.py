@@ -40,6 +40,7 @@ class Batches:
         size = batch_size(settings, len(np.unique(domains)), len(examples))
         self.size = size // distributed.world_size()
         self.sampler = Sampler(labels, domains, settings.data.balance, size, settings.seed)
+        self.classes = int(labels.max()) + 1
         self.steps_per_epoch = math.ceil(len(examples) / size)
         self._position_of_row = np.full(examples.rows.max() + 1, len(examples))
         self._position_of_row[examples.rows] = np.arange(len(examples))

@@ -7,9 +7,10 @@ import numpy as np
 
 from modekit.core.images import Pixels
 from modekit.core.scores import Floats, Integers
+from modekit.train.data.separation import class_samples, separation
 from modekit.train.data.sources import Sources
 
-_IMAGES_A_CLASS, _LEAST_IMAGES, _MOST_IMAGES = 60, 12, 1500
+_IMAGES_A_CLASS = 60
 _BY_COLOUR, _BY_SHAPE = 0.95, 0.75  # accuracies on a pair of classes, where chance has 0.5
 _MOVED_HUES = 0.25  # less may be more of one stain, which a site changes too
 _SIDE, _CELLS, _HUES = 32, 4, 12
@@ -17,13 +18,8 @@ _SIDE, _CELLS, _HUES = 32, 4, 12
 
 def colour_pairs(sources: Sources) -> list[tuple[str, str]]:
     """The pairs of classes that their colours tell apart and their edges do not."""
-    classes, labels = sources.dataset.classes, sources.dataset.labels[sources.training]
-    order, sizes = np.argsort(sources.keys["id"][sources.training]), np.bincount(labels)
-    largest = np.argsort(-sizes, kind="stable")[: _MOST_IMAGES // _IMAGES_A_CLASS]
-    features = {}
-    for label in sorted(largest[sizes[largest] >= _LEAST_IMAGES]):
-        rows = sources.training[order[labels[order] == label][:_IMAGES_A_CLASS]]
-        features[classes[label]] = _features(sources.pixels[rows])
+    samples = class_samples(sources, _IMAGES_A_CLASS)
+    features = {name: _features(sources.pixels[rows]) for name, rows in samples.items()}
     return [
         (first, second)
         for first, second in combinations(features, 2)
@@ -35,8 +31,8 @@ def _differ_in_colour_alone(hues: Sequence[Floats], edges: Sequence[Floats]) -> 
     first, second = (each.mean(axis=0) for each in hues)
     return (
         np.abs(first - second).sum() / 2 >= _MOVED_HUES
-        and _separation(*map(np.sqrt, hues)) >= _BY_COLOUR
-        and _separation(*edges) < _BY_SHAPE
+        and separation(*map(np.sqrt, hues)) >= _BY_COLOUR
+        and separation(*edges) < _BY_SHAPE
     )
 
 
@@ -63,13 +59,3 @@ def _features(images: Pixels) -> tuple[Floats, Floats]:
 def _histogram(turns: Floats, weights: Floats, bins: int) -> Floats:
     nearest: Integers = np.round(turns * bins).astype(int) % bins
     return (nearest[..., None] == np.arange(bins)) * weights[..., None]
-
-
-def _separation(first: Floats, second: Floats) -> float:
-    """The balanced accuracy of a ridge regression, with each image left out in turn."""
-    count = min(len(first), len(second))
-    inputs, signs = np.vstack([first[:count], second[:count]]), np.repeat([1.0, -1.0], count)
-    inputs = (inputs - inputs.mean(axis=0)) / (inputs.std(axis=0) + 0.1 * inputs.std() + 1e-9)
-    inverse = np.linalg.inv(inputs @ inputs.T + inputs.shape[1] / 4 * np.eye(len(inputs)))
-    left_out = signs - inverse @ signs / np.diag(inverse)
-    return float((np.sign(left_out) == signs).mean())

@@ -8,6 +8,7 @@ from modekit.core.console import Bar, log
 from modekit.core.errors import ModekitError
 from modekit.core.run import Run
 from modekit.core.stopping import Interrupted, deferred_signals
+from modekit.train.engine.head import fit_head
 from modekit.train.engine.method import Losses
 from modekit.train.engine.metrics import Metrics
 from modekit.train.engine.selection import selector_for
@@ -62,6 +63,8 @@ class Loop:
     def _start(self, metrics: Metrics) -> None:
         seeds.reseed(self._settings.seed, seeds.PREPARE)
         self._method.prepare(self._training.batches.sample)
+        if self._settings.model.fit_head and not self._settings.init:
+            fit_head(self._method.classifier.train(), self._training.batches)
         distributed.broadcast(self._method.state_dict().values())
         if self._training.scores_start:
             self._evaluate(metrics, lr=0)

@@ -1,19 +1,27 @@
 """The settings that follow from the sources."""
 
+from functools import cache, partial
+
 import numpy as np
+import torch
 
 from modekit.core.console import log
 from modekit.core.data.dataset import DomainDataset
 from modekit.core.data.problems import mirrored_classes
 from modekit.core.depth import fitting_range
+from modekit.core.errors import listing
 from modekit.core.images import stored_range
 from modekit.train.config.settings import Flat, Settings
 from modekit.train.data.colour import colour_pairs
 from modekit.train.data.sources import Sources
+from modekit.train.hardware.seeds import forked_rng
 from modekit.train.methods.registry import PROBE, resolve
+from modekit.train.styles.families.invariance import Invariance
 
 _RANGES_READ = 200
 _UNEVEN = 4  # times as many images in the largest class as in the smallest
+_UNEVEN_PARTS, _LEAST_PART = 2, 10  # of a class in a source. Fewer images would be memorised
+_NAMED_AS_MIRRORS = "some classes are named like mirror images of others"
 
 
 def with_range(settings: Settings, sources: DomainDataset) -> Settings:
@@ -31,28 +39,67 @@ def with_range(settings: Settings, sources: DomainDataset) -> Settings:
 
 
 def fitted_to(settings: Settings, sources: Sources) -> Settings:
-    counts, classes, given = (
-        sources.dataset.counts().sum(axis=0),
-        sources.dataset.classes,
-        settings.flat(),
-    )
+    """With a value for each setting that is `auto`."""
+    settings = resolve(settings.flat() | _for_balance(settings, sources.dataset))
+    settings = resolve(settings.flat() | _for_colour(settings, sources))
+    with forked_rng():
+        torch.manual_seed(0)
+        return resolve(settings.flat() | _for_geometry(settings, sources))
+
+
+def _for_balance(settings: Settings, dataset: DomainDataset) -> Flat:
+    by_source, classes = dataset.counts(), dataset.classes
+    counts, parts = by_source.sum(axis=0), by_source[by_source > 0]
     uneven = counts.max() >= _UNEVEN * counts.min()
-    mirrored = any(mirrored_classes(classes))
-    fitting: Flat = {
-        "data.balance": "classes" if uneven else "none",
-        "select_by": "balanced-accuracy" if uneven else "accuracy",
-        "augment.flip": not mirrored,
+    both = parts.max() >= _UNEVEN_PARTS * parts.min() and parts.min() >= _LEAST_PART
+    fitting = {
+        "data.balance": "both"
+        if both and len(by_source) > 1
+        else "classes"
+        if both or uneven
+        else "none",
+        "select_by": "balanced-accuracy" if both or uneven else "accuracy",
     }
-    chosen = {key: value for key, value in fitting.items() if given[key] == "auto"}
-    if uneven and (own := [f"{k}={v}" for k, v in chosen.items() if k != "augment.flip"]):
+    chosen: Flat = {key: v for key, v in fitting.items() if settings.flat()[key] == "auto"}
+    so = ", ".join(f"{key}={value}" for key, value in chosen.items())
+    if chosen and uneven:
         log.info(
             "The classes are uneven: %s has %d images, and %s %d. So: %s",
-            *(classes[counts.argmax()], counts.max()),
-            *(classes[counts.argmin()], counts.min(), ", ".join(own)),
+            *(classes[counts.argmax()], counts.max(), classes[counts.argmin()], counts.min(), so),
         )
-    if mirrored and "augment.flip" in chosen:
-        log.info("Some classes may be mirror images of others, so no image is flipped")
-    return resolve(given | chosen | _for_colour(settings, sources))
+    elif chosen and both:
+        log.info(
+            "A source has from %d to %d images of a class. So: %s", parts.min(), parts.max(), so
+        )
+    return chosen
+
+
+def _for_geometry(settings: Settings, sources: Sources) -> Flat:
+    if settings.method == PROBE:  # it sees each image as it is
+        return {"augment.flip": False} if settings.augment.flip == "auto" else {}
+    keep, tests = settings.options.get("keep", ()), cache(partial(Invariance, sources))
+    against: dict[str, str | None] = {}
+    if "orientation" in keep and settings.augment.flip:
+        against["mirrors"] = "keep has orientation"
+    elif settings.augment.flip == "auto":
+        named = any(mirrored_classes(sources.dataset.classes))
+        against["mirrors"] = _NAMED_AS_MIRRORS if named else tests().against_mirrors()
+    chosen: Flat = {"augment.flip": not against["mirrors"]} if against else {}
+    if settings.options.get("geometry") == "auto":
+        against["scale"] = "keep has size" if "size" in keep else tests().against_scale()
+        if not chosen.get("augment.flip", settings.augment.flip):
+            against["turns"] = "the images are not mirrored"
+        else:
+            against["turns"] = tests().against_turns()
+        chosen["geometry"] = [name for name in ("scale", "turns") if not against[name]]
+    if "size" in keep:
+        chosen["augment.crop"] = 1
+    if allowed := [name for name, cause in against.items() if not cause]:
+        log.info("These keep the labels, and are trained on: %s", listing(allowed))
+    for name, cause in against.items():
+        if cause:
+            log.info("No %s, as %s", name, cause)
+    return chosen
 
 
 def _for_colour(settings: Settings, sources: Sources) -> Flat:

@@ -37,8 +37,7 @@ from modekit.train.runs.load import TrainedModel
 from modekit.train.runs.save import save_model
 from modekit.train.teacher import open_teacher
 
-_CPU_STEPS = 500  # the default then takes under ten minutes of one core
-_MOST_EPOCHS = 30
+_USUAL_EPOCHS, _MOST_EPOCHS = 3, 30
 _TRANSFORMER_LR = 2e-5
 _IMAGES_COMPARED = 8
 _MEAN_LOSSES: tuple[str, ...] = ("clean_loss", "explored_loss")
@@ -172,7 +171,9 @@ class Network(Learner):
         """The epochs, unless the length is given in steps, and the steps."""
         if settings.steps:
             return None, settings.steps
-        fitting = round(_CPU_STEPS / per_epoch) if self.device.type != "cuda" else _MOST_EPOCHS
+        least, most = settings.default_steps
+        steps = min(max(_USUAL_EPOCHS * per_epoch, least), most)
+        fitting = round(steps / per_epoch) if self.device.type != "cuda" else _MOST_EPOCHS
         epochs = settings.epochs or max(1, min(_MOST_EPOCHS, fitting))
         return epochs, epochs * per_epoch
 

@@ -57,9 +57,12 @@ def inherited_settings(parent: Settings, given: Flat) -> Flat:
     if "optimizer.lr" not in given:
         inherited |= _gentler_optimizer(parent, given.get("optimizer.name"))
     if (method := canonical_name(str(given["method"]))) == parent.method:
-        return inherited | parent.options
-    own = find_method(method).defaults
-    return {key: v for key, v in inherited.items() if key not in own or key in _OF_THE_NETWORK}
+        own = dict(parent.options)
+        if "turns" in own.get("geometry", ()):
+            del own["geometry"]
+        return inherited | own
+    changed = find_method(method).defaults
+    return {key: v for key, v in inherited.items() if key not in changed or key in _OF_THE_NETWORK}
 
 
 def _gentler_optimizer(parent: Settings, name: str | None) -> Flat:

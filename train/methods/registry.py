@@ -57,7 +57,7 @@ from modekit.train.methods.robust.irm import IRM
 from modekit.train.methods.robust.rsc import RSC
 from modekit.train.methods.robust.sand_mask import SANDMask
 from modekit.train.methods.robust.vrex import VREx
-from modekit.train.models.backbones import expected_input, small_side
+from modekit.train.models.backbones import expected_input, first_weights, small_side
 from modekit.train.models.classifier import Parent
 from modekit.train.styles.families.registry import FAMILIES, find_family
 from modekit.train.styles.mechanism import StyleMechanism
@@ -118,6 +118,7 @@ INSERTED_MODULES: dict[str, Callable[[int], nn.Module]] = {
     "mean-mask": MeanMask,
     "code-layer": CodeLayer,
 }
+_PRETRAINED = "pretrained."
 OTHER_METHODS = Plugins[Method]("method", Method, "modekit.methods")
 OTHER_MECHANISMS = Plugins[StyleMechanism]("mechanism", StyleMechanism, "modekit.mechanisms")
 
@@ -152,11 +153,23 @@ def resolve(given: Flat, recipe: Flat | None = None) -> Settings:
     if settings.teacher and not method.takes_teacher:
         takers = listing(name for name, each in METHODS.items() if each.takes_teacher)
         raise InputError(f"The method {settings.method} takes no --teacher. These do: {takers}.")
-    usual = for_method(recipe or {}, settings.method)
-    if side := small_side(settings.backbone):
-        usual = {key: value for key, value in usual.items() if value == "auto"} | {"size": side}
+    usual = _part_of(recipe or {}, settings)
     expected = expected_input(settings.backbone, frozen=method is Probe)
     return validate(merge(usual, expected, method.defaults_with(settings), given), method.Options)
+
+
+def _part_of(recipe: Flat, settings: Settings) -> Flat:
+    """What a default recipe has for this method and backbone."""
+    usual = for_method(recipe, settings.method)
+    if side := small_side(settings.backbone):
+        return {key: value for key, value in usual.items() if value == "auto"} | {"size": side}
+    if first_weights(settings):
+        usual |= {
+            k.removeprefix(_PRETRAINED): recipe[k] for k in recipe if k.startswith(_PRETRAINED)
+        }
+    if not settings.backbone.startswith("resnet"):  # another network may have no stages
+        usual.pop("model.freeze_stages", None)
+    return usual
 
 
 def taken_by(method: str, given: Flat) -> Flat:

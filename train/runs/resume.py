@@ -12,7 +12,7 @@ from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
 from modekit.core.run import Manifest, Run, recent_runs
 from modekit.train.config.compare import CODE_KEYS, require_same
-from modekit.train.config.layers import merge, with_preset
+from modekit.train.config.layers import merge, with_preset, without_default_recipe
 from modekit.train.config.settings import Flat, Settings
 from modekit.train.data.sources import Sources
 from modekit.train.hardware import distributed
@@ -47,12 +47,14 @@ def resumed_settings(run: Run, given: Flat) -> Settings:
                 f"by itself. Name the {key} again to resume it."
             )
     given = {"method": stored.method} | {key: v for key, v in given.items() if v is not None}
-    given = with_preset(given, stored.method, [stored.backbone])
+    given = with_preset(without_default_recipe(given), stored.method, [stored.backbone])
     require_same(run.path, {"method": stored.method}, given)
     # What the sources have settled stays so, and so does all that it has changed.
     settled = {key for key, value in given.items() if value == "auto" and key != "device"}
     if stored.augment.keep_colour:
         settled |= {"augment.jitter", "augment.hue", "augment.grey", "keep"}
+    kept = {"orientation": "augment.flip", "size": "augment.crop"}
+    settled |= {kept[each] for each in stored.options.get("keep", ()) if each in kept}
     settings = resolve(merge(old, {key: v for key, v in given.items() if key not in settled}))
     require_same(run.path, old, settings.flat())
     before = run.manifest().code

@@ -12,7 +12,14 @@ from modekit.core.errors import InputError, explain, listing
 from modekit.core.files import StrPath
 from modekit.train.auto.recipes import recipes_for
 from modekit.train.auto.run import reached_settings
-from modekit.train.config.layers import flat_settings, is_general, merge, presets, read_toml
+from modekit.train.config.layers import (
+    flat_settings,
+    is_general,
+    merge,
+    presets,
+    read_toml,
+    without_default_recipe,
+)
 from modekit.train.config.plugins import short_name
 from modekit.train.config.settings import Count, Flat, Names, Options, Settings, canonical_name
 from modekit.train.config.space import Space
@@ -22,6 +29,8 @@ from modekit.train.methods.registry import DEFAULT_METHOD, PROBE, taken_by
 from modekit.train.runs.migrate import lacked_quick_gelu
 
 AUTO = "auto"
+_KEPT = ("fit", "families")  # their defaults differ between releases, and are in no recipe
+_OF_A_RECIPE = ("size", "optimizer.lr", "share", "beta")
 _BATCH = {"batch_size", "batch_per_domain"}
 
 
@@ -116,7 +125,10 @@ def _variant(name: str, given: Flat, begun: Mapping[str, Flat], defaults: Flat) 
     stored = begun.get(name, {})
     if stored and "model.quick_gelu" not in stored and lacked_quick_gelu(stored["backbone"]):
         given = {"model.quick_gelu": False} | given
-    given = {"fit": stored["fit"]} | given if stored else given  # format 1 had a crop for heads
+    if stored:
+        own = without_default_recipe(given)
+        kept = _KEPT if own == given else (*_KEPT, *_OF_A_RECIPE)
+        given = merge({key: stored[key] for key in kept if key in stored}, own)
     settings, fixed = configure(given, defaults, begun, name), set(given)
     fixed |= _BATCH if fixed & _BATCH else set()
     space = {key: draw for key, draw in learner_for(settings).space().items() if key not in fixed}

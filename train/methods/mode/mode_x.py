@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 
 from modekit.core.errors import InputError
 from modekit.train.config.settings import (
+    Auto,
     Fraction,
     Names,
     Settings,
@@ -24,9 +26,17 @@ from modekit.train.engine.method import Losses, Setup
 from modekit.train.methods.mode.objective import Mode, ModeOptions
 from modekit.train.models.backbones import first_weights
 from modekit.train.styles.families.explorer import FamilyExplorer, FoundInFamilies
+from modekit.train.styles.families.geometry import moved
 from modekit.train.styles.families.learnability import warn_of_unlearnable
-from modekit.train.styles.families.registry import DEFAULT_FAMILIES, build_families, find_family
+from modekit.train.styles.families.registry import (
+    DEFAULT_FAMILIES,
+    GEOMETRY,
+    build_families,
+    find_family,
+)
 from modekit.train.styles.search import Found
+
+Kept = Literal["colour", "texture", "orientation", "size"]
 
 _STRENGTH_STEP = 0.02
 _LEAST_STRENGTH = 0.1
@@ -38,14 +48,22 @@ def _inherited(name: str, default: object) -> Any:
     return Field(default=default, description=ModeOptions.model_fields[name].description)
 
 
+def _parse_geometry(given: object) -> object:
+    word = str(given).strip().lower()
+    return word if word == "auto" else () if word in ("none", "false") else parse_names(given)
+
+
 class FamilyOptions(ModeOptions):
     search: Literal["fast", "exact", "random"] = _inherited("search", "random")
     families: Annotated[
         Names, AfterValidator(lambda names: tuple(dict.fromkeys(map(canonical_name, names))))
     ] = Field(default=DEFAULT_FAMILIES, description="of styles; also adain, or FILE.py:Class")
     chain: int = Field(default=1, ge=1, le=8, description="families that restyle an image in turn")
-    keep: Annotated[tuple[Literal["colour", "texture"], ...], BeforeValidator(parse_names)] = Field(
-        default=(), description="colour or texture, where the classes differ in it"
+    geometry: Annotated[
+        Auto | tuple[Literal["scale", "turns"], ...], BeforeValidator(_parse_geometry)
+    ] = Field(default=(), description="the families that move every image: scale, turns, or none")
+    keep: Annotated[tuple[Kept, ...], BeforeValidator(parse_names)] = Field(
+        default=(), description="what the classes differ in: colour, texture, orientation, size"
     )
     loss_cap: Fraction = Field(
         default=0.5, description="a family's highest loss, from the clean one (0) to a guess's (1)"
@@ -63,9 +81,12 @@ class FamilyOptions(ModeOptions):
             raise ValueError("consistency needs both views of each image, so share=1")
         return self
 
+    def allows(self, family: str) -> bool:
+        return not {*find_family(family).changes} & {*self.keep}
+
     def used_families(self) -> list[str]:
         """Those that `keep` allows."""
-        used = [n for n in self.families if not {*find_family(n).changes} & {*self.keep}]
+        used = list(filter(self.allows, self.families))
         if not used:
             raise InputError(f"Each of the families changes the {' or '.join(self.keep)} to keep.")
         return used
@@ -97,6 +118,15 @@ class ModeX(Mode):
         for family in range(len(families)):  # so that a faulty one fails before a run is begun
             explorer.restyle(family, grey, grey)
         return explorer
+
+    def loss(self, batch: Batch) -> Losses:
+        return super().loss(self.with_geometry(batch))
+
+    def with_geometry(self, batch: Batch) -> Batch:
+        """`auto` is settled from the sources before a run begins, and until then moves nothing."""
+        names = () if self.options.geometry == "auto" else self.options.geometry
+        families = [GEOMETRY[name]() for name in names if self.options.allows(name)]
+        return replace(batch, images=moved(batch.images, families))
 
     def objective(self, batch: Batch, found: Found, explored: Tensor, clean: Tensor) -> Losses:
         losses = super().objective(batch, found, explored, clean)

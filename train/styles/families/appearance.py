@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from modekit.train.data.augment import to_grey
 from modekit.train.styles.adain import AdaINStyle
@@ -17,6 +18,7 @@ from modekit.train.styles.families.family import (
 )
 
 _KNOTS = 5
+_DARKEST = 1 / 255  # black has no finite density
 _DECODER_STEPS = 1000
 
 
@@ -80,3 +82,32 @@ class Outlines(StyleFamily):
         darker = blurred(grey, 1.6 * sigma, 1.6 * widest) - blurred(grey, sigma, widest)
         ink = (standardised(100 * darker) - uniform(images, 0.8, 1.5)).clamp(0, 1)
         return images.lerp(1 - ink, strength)
+
+
+class Stain(StyleFamily):
+    """Mixes the optical densities, as another stain or lamp does."""
+
+    changes = ("colour",)
+
+    def forward(self, images: Tensor, strength: Tensor, providers: Tensor) -> Tensor:
+        densities = -(images + _DARKEST).log()
+        noise = torch.randn(len(images), 3, 3, device=images.device)
+        mixing = torch.eye(3, device=images.device) + 0.2 * strength[:, 0] * noise
+        mixed = (mixing @ densities.flatten(2)).view(densities.shape)
+        gain, offset = 1.5 ** (strength * uniform(images, -1, 1)), uniform(images, -0.15, 0.15, 3)
+        return (-gain * mixed - strength * offset).exp() - _DARKEST
+
+
+class Background(StyleFamily):
+    """Where an image has its border's commonest colour, it gets a tinted patch of the provider."""
+
+    changes = ("colour",)
+
+    def forward(self, images: Tensor, strength: Tensor, providers: Tensor) -> Tensor:
+        border = torch.cat([images[:, :, [0, -1]].flatten(2), images[..., [0, -1]].flatten(2)], 2)
+        plain = border.median(dim=2).values[..., None, None]
+        behind = (2 - (images - plain).abs().amax(dim=1, keepdim=True) / 0.06).clamp(0, 1)
+        height, width = images.shape[2:]
+        corner = providers[:, :, : max(2, height // 4), : max(2, width // 4)]
+        patch = F.interpolate(corner, (height, width), mode="bilinear")
+        return images.lerp(patch.lerp(uniform(images, 0, 1, 3), 0.5), strength * behind)

@@ -13,7 +13,8 @@ from torch.nn import functional as F
 class StyleFamily(nn.Module, ABC):
     """Gives each image a random style of one kind.
 
-    `changes` holds "colour" or "texture" where it does not preserve that, for the setting `keep`.
+    `changes` holds what it does not preserve, for the setting `keep`: "colour", "texture",
+    "orientation" or "size".
     """
 
     changes: ClassVar[Collection[str]] = ("colour", "texture")

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from modekit.train.config.plugins import Plugins, short_name
-from modekit.train.styles.families import appearance, camera
+from modekit.train.styles.families import appearance, camera, geometry
 from modekit.train.styles.families.family import StyleFamily
 
+GEOMETRY: dict[str, type[geometry.Geometric]] = {"scale": geometry.Scale, "turns": geometry.Turns}
 FAMILIES: dict[str, type[StyleFamily]] = {
     "fourier": appearance.Fourier,
     "filters": appearance.Filters,
@@ -17,9 +18,12 @@ FAMILIES: dict[str, type[StyleFamily]] = {
     "noise": camera.Noise,
     "resolution": camera.Resolution,
     "compression": camera.Compression,
+    "stain": appearance.Stain,
+    "background": appearance.Background,
     "adain": appearance.AdaIN,
+    **GEOMETRY,
 }
-DEFAULT_FAMILIES = tuple(name for name in FAMILIES if name != "adain")
+DEFAULT_FAMILIES = tuple(name for name in FAMILIES if name not in ("adain", *GEOMETRY))
 OTHER_FAMILIES = Plugins[StyleFamily]("family", StyleFamily, "modekit.families")
 
 
