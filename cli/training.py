@@ -101,33 +101,52 @@ def train(
 
 
 def _show_choice(result: "AutoResult") -> None:
+    from modekit.train.auto.candidates import POOR
+
+    alone = result.held_out_accuracy is None
     rows = [
         [
             f"{'*' if each.chosen else ' '} {each.name}",
-            percent(each.held_out_accuracy),
+            percent(each.validation_accuracy if alone else each.held_out_accuracy),
             "-" if each.bytes is None else f"{each.bytes / 1e6:.1f} MB",
             "-" if each.images_per_second is None else f"{each.images_per_second:,.1f}",
         ]
         for each in result.candidates
     ]
-    table(["  candidate", "held out", "size", "images/s"], rows)
+    table(["  candidate", "balanced validation" if alone else "held out", "size", "images/s"], rows)
     for each in result.candidates:
+        if each.parts:
+            say(f"{each.name} joins {' and '.join(each.parts)}.")
         if each.chosen:
             say(f"Chose {each.name}, as {result.reason}.")
         elif each.note:
             say(f"{each.name} was {each.note}.")
+    [scores] = (each.held_out for each in result.candidates if each.chosen)
+    if scores:
+        table(
+            ["held-out source", "balanced accuracy"], [[n, percent(a)] for n, a in scores.items()]
+        )
     _show(result)
+    remedy = "label 50 images there with 'modekit label', and learn them with 'modekit adapt'."
+    if alone:
+        say(f"\nNo source could be held out, so nothing is known of a new site: {remedy}")
+    elif scores and min(scores.values()) < POOR:
+        worst = min(scores, key=scores.__getitem__)
+        say(
+            f"\nEven this model scored {percent(scores[worst])} on {worst} without having seen it. "
+            f"Expect no more at a new site: {remedy}"
+        )
 
 
 def _show(result: "TrainResult") -> None:
     say(f"Run: {result.run}")
     first = result.averaged_from_step
     kept = f"the mean of steps {first} to" if first else "step"
-    pace = f"{result.seconds_per_step:.3g} s a step"
-    if result.held_out_accuracy is None:
+    if result.steps > 1:
+        pace = f"{result.seconds_per_step:.3g} s a step"
         say(f"Kept {kept} {result.kept_step} of {result.steps}, at {pace}")
-    else:
-        say(f"Held-out accuracy: {percent(result.held_out_accuracy)}")
+    if result.held_out_accuracy is not None:
+        say(f"Balanced accuracy on held-out sources: {percent(result.held_out_accuracy)}")
     say(f"\nValidation accuracy: {scored(result.validation_accuracy, result.validation_interval)}")
     if len(result.per_domain) > 1:
         intervals = result.per_domain_interval

@@ -1,25 +1,38 @@
 """The models that compete, and the rule that chooses among them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import sqrt
-from statistics import fmean
+from statistics import fmean, stdev
 
+import numpy as np
+
+from modekit.core.scores import Floats, Integers
+from modekit.train.probe.fit import accuracies
+from modekit.train.probe.folds import Fold
+
+POOR = 0.8  # a held-out accuracy below which a new site needs labels
 _LEAST_TIE = 0.01  # the standard error leaves out how much one site differs from the next
+_SOUND = 0.9
+_VALIDATION_TIE = 0.1
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A model that `train_auto` considered.
+    """A model that `train_auto` considered. Its accuracies are balanced over the classes.
 
     Attributes:
         name: Its backbone for a head, and its method and backbone for a trained network.
-        held_out_accuracy: The mean over the sources left out in turn. None if it was not judged.
-        standard_error: Of that mean, from the number of images.
+        held_out_accuracy: The mean over the sources left out in turn. None if it was not judged,
+            or if no source can be left out.
+        standard_error: Of its score, from the number of images.
         bytes: The size of its weights in float32, which is about that of its ONNX file.
         images_per_second: In torch, on the device that trained it.
         chosen: Whether it is the run's model.
         note: Why it was not judged.
+        held_out: The accuracy on each source, or group of sources, that was left out.
+        validation_accuracy: What it is judged by where no source can be left out.
+        parts: For an average, the candidates that it joins.
     """
 
     name: str
@@ -29,35 +42,64 @@ class Candidate:
     images_per_second: float | None = None
     chosen: bool = False
     note: str | None = None
+    held_out: dict[str, float] = field(default_factory=dict)
+    validation_accuracy: float | None = None
+    parts: tuple[str, ...] = ()
 
 
-def judged(
-    name: str, accuracies: Sequence[float], counts: Sequence[int], size: int, rate: float
-) -> Candidate:
-    """From the accuracy on each fold, and each fold's number of images."""
-    variances = (p * (1 - p) / count for p, count in zip(accuracies, counts, strict=True))
-    return Candidate(name, fmean(accuracies), sqrt(sum(variances)) / len(counts), size, rate)
+@dataclass(frozen=True)
+class Judges:
+    """The `rows` of the sources that judge all candidates, in `folds` with `names` and `labels`."""
+
+    rows: Integers
+    folds: list[Fold]
+    names: list[str]
+    labels: list[Integers]
+
+    def candidate(self, name: str, logits: Sequence[Floats], size: int, rate: float) -> Candidate:
+        """From its logits in each fold."""
+        scores, variances = accuracies(logits, self.labels), []
+        for values, right in zip(logits, self.labels, strict=True):
+            hits = [values[right == label].argmax(axis=1) == label for label in np.unique(right)]
+            variances.append(sum(each.var() / len(each) for each in hits) / len(hits) ** 2)
+        error = sqrt(sum(variances)) / len(scores)
+        if not self.folds[0].held_out:
+            return Candidate(name, None, error, size, rate, validation_accuracy=scores[0])
+        by_source = dict(zip(self.names, scores, strict=True))
+        return Candidate(name, fmean(scores), error, size, rate, held_out=by_source)
 
 
 def accuracy(candidate: Candidate) -> float:
-    return -1 if candidate.held_out_accuracy is None else candidate.held_out_accuracy
-
-
-def bar_to_reach(candidates: Sequence[Candidate]) -> float:
-    """The least accuracy that ties with the best: one standard error below it, or one point."""
-    best = max(candidates, key=accuracy, default=Candidate(""))
-    return accuracy(best) - max(_LEAST_TIE, best.standard_error or 0)
+    scores = candidate.held_out_accuracy, candidate.validation_accuracy
+    return next((score for score in scores if score is not None), -1)
 
 
 def choose(candidates: Sequence[Candidate]) -> tuple[Candidate, str]:
-    """The smallest of those that tie with the best, and why in words."""
-    best, bar = max(candidates, key=accuracy), bar_to_reach(candidates)
-    tied = [each for each in candidates if accuracy(each) >= bar]
-    winner = min(tied, key=lambda each: each.bytes or 0)
-    if sum(each.held_out_accuracy is not None for each in candidates) == 1:
-        return winner, "it is the only candidate that was judged"
-    if len(tied) == 1:
-        return winner, "it is the most accurate on held-out images"
+    """The winner, and why in words.
+
+    Unless the best has proved itself on held-out sources, the average has the benefit of the
+    doubt: a head and a network fail at different sites.
+    """
+    best = max(candidates, key=accuracy)
+    if sum(accuracy(each) >= 0 for each in candidates) == 1:
+        return best, "it is the only candidate that was judged"
+    images = "held-out sources" if best.held_out_accuracy is not None else "the validation images"
+    for average in (each for each in candidates if each.parts and each is not best):
+        if best.held_out_accuracy is None and accuracy(best) - accuracy(average) <= _VALIDATION_TIE:
+            return average, "with one source, validation cannot tell which holds at a new site"
+        if best.held_out and accuracy(best) < _SOUND and not _leads(best, average):
+            return average, f"the lead of {best.name} does not hold across the sources"
+    if best.parts and (best.held_out_accuracy or 0) < _SOUND:
+        return best, f"it is the most accurate on {images}"
+    bar = accuracy(best) - max(_LEAST_TIE, best.standard_error or 0)
+    winner = min((each for each in candidates if accuracy(each) >= bar), key=lambda c: c.bytes or 0)
     if winner is best:
-        return winner, "it is the most accurate on held-out images, and no smaller one ties with it"
+        return winner, f"it is the most accurate on {images}, and no smaller one ties with it"
     return winner, f"it ties with the best, {best.name}, and is smaller"
+
+
+def _leads(best: Candidate, other: Candidate) -> bool:
+    """By more than the standard error of their difference from source to source."""
+    leads = [score - other.held_out[name] for name, score in best.held_out.items()]
+    error = stdev(leads) / sqrt(len(leads)) if len(leads) > 1 else 0
+    return fmean(leads) > max(error, best.standard_error or 0)

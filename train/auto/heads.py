@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from modekit.core.console import log
-from modekit.train.auto.candidates import Candidate, judged
+from modekit.train.auto.candidates import Candidate, accuracy
 from modekit.train.auto.recipes import Recipe
 from modekit.train.auto.search import Search
 from modekit.train.config.settings import Flat, Settings
@@ -15,8 +15,8 @@ from modekit.train.fit.head import Head
 from modekit.train.fit.learner import Cost
 from modekit.train.models.joined import member_names
 from modekit.train.models.pretrained import DownloadError
-from modekit.train.probe.fit import accuracies, mean_logits, tune_member
-from modekit.train.probe.folds import judging_rows, leave_sources_out
+from modekit.train.probe.fit import mean_logits, tune_member
+from modekit.train.probe.folds import judging_rows
 from modekit.train.probe.members import Member
 
 NO_WEIGHTS = "left out: its weights are not at hand"
@@ -43,20 +43,21 @@ def judge_heads(search: Search, recipes: Sequence[Recipe]) -> None:
         sources = next(iter(heads.values()))[2]
         state.sample = state.sample or _affordable_sample(search, sources, list(heads.values()))
         search.save()
-        rows = judging_rows(sources, np.arange(len(sources.dataset)), state.sample)
-        folds = leave_sources_out(sources, rows)
-        labels = [sources.dataset.labels[rows[fold.judged]] for fold in folds]
-        tuned = {key: tune_member(m, own, rows, folds, s) for key, (m, s, own, _) in heads.items()}
+        judges = search.judges(sources, state.sample)
+        tuned = {
+            key: tune_member(member, own, judges.rows, judges.folds, settings)
+            for key, (member, settings, own, _) in heads.items()
+        }
     for name, keys in parts.items():
         if not heads.keys() >= set(keys):
             state.candidates.append(Candidate(name, note=NO_WEIGHTS))
             continue
-        scores = accuracies(mean_logits([tuned[key] for key in keys]), labels)
+        search.keep_logits(name, logits := mean_logits([tuned[key] for key in keys]))
         members, _, sourced, costs = zip(*(heads[key] for key in keys), strict=True)
         size, seconds = sum(c.bytes for c in costs), sum(c.scoring for c in costs)
-        state.candidates.append(judged(name, scores, list(map(len, labels)), size, 1 / seconds))
+        state.candidates.append(judges.candidate(name, logits, size, 1 / seconds))
         state.unencoded[name] = max(member.cache.missing(sourced[0].digests) for member in members)
-        log.info("Held-out accuracy of %s: %.1f%%", name, 100 * np.mean(scores))
+        log.info("Judged %s: %.1f%%", name, 100 * accuracy(state.candidates[-1]))
     search.save()
 
 

@@ -1,4 +1,4 @@
-"""The costly candidates: networks, which are judged by a trial for each fold."""
+"""The costly candidates: networks, which are judged by a short trial for each fold."""
 
 from dataclasses import replace
 from statistics import fmean
@@ -7,9 +7,8 @@ import numpy as np
 
 from modekit.core.console import log
 from modekit.core.loading import batched
-from modekit.core.run import Run
-from modekit.core.scores import Integers
-from modekit.train.auto.candidates import Candidate, accuracy, bar_to_reach, judged
+from modekit.core.scores import Floats
+from modekit.train.auto.candidates import Candidate, Judges, accuracy
 from modekit.train.auto.heads import NO_WEIGHTS
 from modekit.train.auto.recipes import Recipe
 from modekit.train.auto.search import Search
@@ -18,16 +17,18 @@ from modekit.train.config.settings import Flat
 from modekit.train.fit.learner import Cost, Work
 from modekit.train.fit.network import Network
 from modekit.train.models.pretrained import DownloadError
-from modekit.train.probe.folds import Fold
+from modekit.train.probe.fit import accuracies
 from modekit.train.runs.load import load_run
 
-_LEAST_STEPS = 50
+_LEAST_STEPS, _LEAST_FOLD_STEPS = 50, 120
+_HOPELESS = 0.2  # behind the best so far, on the same folds
+_NEVER = -30.0  # the logit of a class that a fold's sources lack
 
 
 def judge_network(
-    search: Search, recipe: Recipe, rows: Integers, folds: list[Fold], whole: Work, classes: int
+    search: Search, recipe: Recipe, judges: Judges, whole: Work, classes: int
 ) -> Candidate:
-    """`folds` holds positions among `rows`. `whole` is the work of its trial on all sources."""
+    """`whole` is the work of its trial on all sources."""
     state, name, learner = search.state, recipe.name, Network(recipe.settings)
     cost = learner.cost(classes, len(whole.sources))
     unjudged = Candidate(name, bytes=cost.bytes, images_per_second=1 / cost.scoring)
@@ -35,29 +36,32 @@ def judge_network(
     if enough is not None and best >= enough:
         return replace(unjudged, note=f"not trained: another already has {best:.1%}")
     if name not in state.recipes:
-        if (length := _length(search, learner, cost, whole, folds)) is None:
+        folds, steps = sum(bool(fold.held_out) for fold in judges.folds), learner.plan(whole)[2]
+        share = min(1, max(1 / max(folds, 1), _LEAST_FOLD_STEPS / steps))
+        if (length := _length(search, learner, cost, whole, 1 + folds * share)) is None:
             return replace(unjudged, note="not trained: the budget is too short")
         state.recipes[name] = merge(recipe.settings.flat(), length)
+        state.fold_steps[name] = max(1, round(share * length.get("steps", steps)))
     try:
-        scores, counts = _scores(search, recipe, rows, folds)
+        logits = _logits(search, recipe, judges)
     except DownloadError as error:
         log.warning("Leaving out %s. %s", name, error)
         return replace(unjudged, note=NO_WEIGHTS)
-    if len(scores) < len(folds):
-        note = f"stopped: with {fmean(scores):.1%} on {len(scores)} of {len(folds)} folds"
-        return replace(unjudged, note=f"{note}, it could not catch up")
-    return judged(name, scores, counts, cost.bytes, 1 / cost.scoring)
+    if (done := len(logits)) < len(judges.folds):
+        score = fmean(accuracies(logits, judges.labels[:done]))
+        note = f"stopped: with {score:.1%} on {done} of {len(judges.folds)} folds"
+        return replace(unjudged, note=f"{note}, it was far behind")
+    search.keep_logits(name, logits)
+    return judges.candidate(name, logits, cost.bytes, 1 / cost.scoring)
 
 
-def _length(
-    search: Search, learner: Network, cost: Cost, whole: Work, folds: list[Fold]
-) -> Flat | None:
+def _length(search: Search, learner: Network, cost: Cost, whole: Work, runs: float) -> Flat | None:
     """Nothing where the usual length fits the budget, or fewer steps, or None if too few fit."""
-    runs, steps = 1 + sum(bool(fold.held_out) for fold in folds), learner.plan(whole)[2]
+    steps = learner.plan(whole)[2]
     one_step = replace(whole, settings=whole.settings.model_copy(update={"steps": 1}))
     least, most = (runs * learner.seconds(cost, [work]) for work in (one_step, whole))
     if most <= (left := 0.8 * search.seconds_left()):
-        log.info("Training %d networks, for about %.0f min", runs, most / 60)
+        log.info("Training the network, for up to about %.0f min", most / 60)
         return {}
     if left <= least or (affordable := int(steps * (left - least) / (most - least))) < _LEAST_STEPS:
         return None
@@ -65,28 +69,26 @@ def _length(
     return {"steps": affordable}
 
 
-def _scores(
-    search: Search, recipe: Recipe, rows: Integers, folds: list[Fold]
-) -> tuple[list[float], list[int]]:
-    """The accuracy and the images of each fold, up to the one after which it cannot win."""
-    if not folds[0].held_out:
-        result = search.trial(recipe.name)
-        return [result.validation_accuracy], [len(Run(result.run).split().validation)]
+def _logits(search: Search, recipe: Recipe, judges: Judges) -> list[Floats]:
+    """In each fold, up to the one after which it is hopeless."""
     sources = search.dataset.sources(recipe.settings)
-    scores, bar = list[float](), bar_to_reach(search.state.candidates)
-    for number, fold in enumerate(folds):
-        if (sum(scores) + len(folds) - number) / len(folds) < bar:
+    names, classes = sources.dataset.domain_names, sources.dataset.classes
+    best = max(search.state.candidates, key=accuracy, default=Candidate(""))
+    logits: list[Floats] = []
+    for number, fold in enumerate(judges.folds):
+        if fold.held_out:
+            rest = [name for n, name in enumerate(names) if n not in fold.held_out]
+            run = search.trial(recipe.name, f"fold{number}", rest).run
+        else:
+            run = search.trial(recipe.name).run
+        model, rows = load_run(run, device=recipe.settings.device), judges.rows[fold.judged]
+        found = [model.probabilities(sources.pixels[np.array(some)]) for some in batched(rows, 32)]
+        logits.append(np.full((len(rows), len(classes)), _NEVER, np.float32))
+        known = [classes.index(name) for name in model.card.classes]
+        logits[-1][:, known] = np.log(np.concatenate(found).clip(min=np.exp(_NEVER)))
+        scores = accuracies(logits, judges.labels[: number + 1])
+        log.info("Fold %d of %d: %.1f%%", number + 1, len(judges.folds), 100 * scores[-1])
+        theirs = list(best.held_out.values())[: number + 1]
+        if theirs and fmean(scores) < fmean(theirs) - _HOPELESS:
             break
-        rest = [n for i, n in enumerate(sources.dataset.domain_names) if i not in fold.held_out]
-        model = load_run(
-            search.trial(recipe.name, f"fold{number}", rest).run, device=recipe.settings.device
-        )
-        own = rows[fold.judged]
-        found = [model.probabilities(sources.pixels[np.array(some)]) for some in batched(own, 32)]
-        predicted = np.array(model.card.classes)[np.concatenate(found).argmax(axis=1)]
-        labels = np.array(sources.dataset.classes)[sources.dataset.labels[own]]
-        scores.append(float((predicted == labels).mean()))
-        log.info(
-            "Held-out accuracy in fold %d of %d: %.1f%%", number + 1, len(folds), 100 * scores[-1]
-        )
-    return scores, [len(fold.judged) for fold in folds]
+    return logits

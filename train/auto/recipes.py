@@ -77,7 +77,7 @@ def recipes_for(given: Flat, added: Mapping[str, Flat]) -> list[Recipe]:
             own = merge(own, {k: v for k, v in given.items() if k not in ProbeOptions.model_fields})
         settings = configure(own)
         usual = settings.backbone if is_head else f"{settings.method} on {settings.backbone}"
-        if name in (each.name for each in recipes):
+        if name in ("average", *(each.name for each in recipes)):
             raise InputError(f"The portfolio has a candidate called {name}. Rename your file.")
         recipes.append(Recipe(name or usual, settings, rules))
     return recipes

@@ -12,10 +12,11 @@ import numpy as np
 from modekit.core.console import command_line, log
 from modekit.core.data.index import Data, place_of
 from modekit.core.errors import InputError, listing
-from modekit.core.files import StrPath, replacing, write_json
+from modekit.core.files import StrPath, write_json
 from modekit.core.run import Run, remember
 from modekit.core.stopping import interruptible
 from modekit.train.auto import heads
+from modekit.train.auto.average import AVERAGE, judge_average, train_average
 from modekit.train.auto.candidates import Candidate, accuracy, choose
 from modekit.train.auto.network import judge_network
 from modekit.train.auto.recipes import Recipe, applicable, read_files, recipes_for
@@ -36,14 +37,13 @@ from modekit.train.data.dataset import Dataset
 from modekit.train.data.digests import data_digests
 from modekit.train.fit.fitting import with_range
 from modekit.train.fit.learner import Work
-from modekit.train.fit.result import TrainResult, stored_result
+from modekit.train.fit.result import TrainResult, store_result, stored_result
 from modekit.train.fit.target import Scored
 from modekit.train.hardware import distributed
 from modekit.train.hardware.devices import memory_advice
 from modekit.train.hardware.seeds import forked_rng
 from modekit.train.methods.registry import PROBE, resolve
 from modekit.train.models.backbones import warn_of_terms
-from modekit.train.probe.folds import judging_rows, leave_sources_out
 from modekit.train.runs.folder import SEARCH, claimed, refuse_if_taken
 
 
@@ -68,7 +68,7 @@ def train_auto(
     settings: Mapping[str, object] | None = None,
     resume: bool = False,
 ) -> AutoResult:
-    """Judge heads on CLIP and DINOv2, their average and a MODE network, and train the best.
+    """Judge heads on CLIP and DINOv2, a MODE-X network and their averages, and train the best.
 
     They are judged on sources that are left out in turn. `target` is scored once, at the end.
 
@@ -155,7 +155,7 @@ def run_search(
         ]
         with interruptible(command_line(again)), memory_advice(), forked_rng():
             try:
-                _keep(search, *_search(search, recipes))
+                _search(search, recipes)
             finally:
                 search.save()
         shutil.rmtree(run.path / SEARCH.parent)
@@ -188,8 +188,7 @@ def _resumed(out: Path, asked: State) -> State:
     return state.model_copy(update=changed)
 
 
-def _search(search: Search, recipes: list[Recipe]) -> tuple[Candidate, str]:
-    """The winner, with its recipe in the state, and the reason for choosing it."""
+def _search(search: Search, recipes: list[Recipe]) -> None:
     state, done = search.state, {each.name for each in search.state.candidates}
     search.save()
     heads.judge_heads(
@@ -198,17 +197,12 @@ def _search(search: Search, recipes: list[Recipe]) -> tuple[Candidate, str]:
     first = _usable(state, recipes)[0]
     sources = search.dataset.sources(first.settings, not _is_head(first))
     dataset, target = sources.dataset, search.dataset.domains(first.settings).target
-    rows = judging_rows(
-        sources, np.arange(len(dataset)), state.sample or heads.full_sample(sources)
-    )
+    judges = search.judges(sources, state.sample or heads.full_sample(sources))
     counts = dict(zip(dataset.domain_names, np.bincount(dataset.domains).tolist(), strict=True))
     scored = len(target.for_testing()) if target else 0
     for recipe in (each for each in recipes if not _is_head(each) and each.name not in done):
         work = Work(recipe.settings, counts, {"target": scored})
-        folds = leave_sources_out(sources, rows)
-        state.candidates.append(
-            judge_network(search, recipe, rows, folds, work, len(dataset.classes))
-        )
+        state.candidates.append(judge_network(search, recipe, judges, work, len(dataset.classes)))
         search.save()
     if max(map(accuracy, state.candidates)) < 0:
         notes = listing(f"{each.name} was {each.note}" for each in state.candidates)
@@ -217,24 +211,27 @@ def _search(search: Search, recipes: list[Recipe]) -> tuple[Candidate, str]:
             f"No candidate could be judged: {notes}. Go online or raise the --budget, and add "
             "--resume. Or train from scratch, in a new run with --no-pretrained."
         )
+    settings = {each.name: each.settings for each in recipes}
+    if AVERAGE not in done and (average := judge_average(search, settings, judges)):
+        state.candidates.append(average)
     winner, reason = choose(state.candidates)
     log.info("Chose %s, as %s", winner.name, reason)
-    own = next(each.settings for each in recipes if each.name == winner.name)
-    warn_of_terms(own.backbone)
-    if winner.name not in state.recipes:
-        cut = (
-            {}
-            if own.options["most_images"]
-            else heads.within_budget(search, winner, len(counts), scored)
-        )
-        state.recipes[winner.name] = own.flat() | cut
-    return winner, reason
+    for part in (c for c in state.candidates if c.name in (winner.parts or [winner.name])):
+        warn_of_terms((own := settings[part.name]).backbone)
+        if part.name not in state.recipes:
+            limited = own.options["most_images"]
+            cut = {} if limited else heads.within_budget(search, part, len(counts), scored)
+            state.recipes[part.name] = own.flat() | cut
+    if winner.parts:
+        _keep(search, train_average(search, winner, settings, judges), winner, reason)
+    else:
+        _keep(search, Run(search.trial(winner.name).run), winner, reason)
 
 
-def _keep(search: Search, winner: Candidate, reason: str) -> None:
+def _keep(search: Search, trial: Run, winner: Candidate, reason: str) -> None:
     """Copy the winner's trial on all sources. The result, which finishes a run, comes last."""
-    trial, out = search.trial(winner.name).run, Run(search.out)
-    shutil.copytree(trial, out, ignore=shutil.ignore_patterns(".*", Run.RESULT), dirs_exist_ok=True)
+    out, skipped = Run(search.out), shutil.ignore_patterns(".*", Run.RESULT)
+    shutil.copytree(trial.path, out.path, ignore=skipped, dirs_exist_ok=True)
     if search.dataset.place is None:
         out.write(
             Run.MANIFEST,
@@ -245,8 +242,8 @@ def _keep(search: Search, winner: Candidate, reason: str) -> None:
     write_json(
         out / CANDIDATES, {"candidates": listed, "reason": reason, "seconds": search.state.seconds}
     )
-    with replacing(out / Run.RESULT) as partial:
-        shutil.copyfile(trial / Run.RESULT, partial)
+    result = stored_result(trial, TrainResult)
+    store_result(out, replace(result, held_out_accuracy=winner.held_out_accuracy))
 
 
 def _stored(run: Run) -> AutoResult:

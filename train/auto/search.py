@@ -1,23 +1,30 @@
 """What a search has found so far, kept in a hidden folder of its run so that it resumes."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from math import inf
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
 
+from modekit.core.card import Packed
 from modekit.core.files import read_json, write_text
 from modekit.core.run import RUNS, Run
-from modekit.train.auto.candidates import Candidate
+from modekit.core.scores import Floats
+from modekit.train.auto.candidates import Candidate, Judges
 from modekit.train.config.layers import merge
 from modekit.train.config.settings import Flat
 from modekit.train.data.dataset import Dataset
+from modekit.train.data.sources import Sources
+from modekit.train.fit.average import Parts
 from modekit.train.fit.result import TrainResult
 from modekit.train.fit.target import Scored
 from modekit.train.fit.trial import Trial
+from modekit.train.probe.folds import judging_rows, leave_sources_out
 from modekit.train.runs.folder import SEARCH
 
 CANDIDATES = "candidates.json"
@@ -28,7 +35,8 @@ class State(BaseModel):
     """`given` are the user's settings, `added` their candidates, and `recipes` those that began.
 
     `digests` stand for the sources, of whose images `sample` each judge. `unencoded` counts for
-    each head the images that its final fit must still encode.
+    each head the images that its final fit must still encode. `logits` are a candidate's in each
+    fold, and `fold_steps` the length of a network's trial there.
     """
 
     data: str | None
@@ -41,6 +49,8 @@ class State(BaseModel):
     candidates: list[Candidate] = []
     recipes: dict[str, Flat] = {}
     unencoded: dict[str, int] = {}
+    logits: dict[str, list[Packed]] = {}
+    fold_steps: dict[str, int] = {}
 
 
 @dataclass
@@ -60,16 +70,35 @@ class Search:
         self.state.seconds += self._since - before
         write_text(self.out / SEARCH, self.state.model_dump_json())
 
+    def judges(self, sources: Sources, sample: int) -> Judges:
+        dataset = sources.dataset
+        rows = judging_rows(sources, np.arange(len(dataset)), sample)
+        folds = leave_sources_out(sources, rows)
+        names = [", ".join(dataset.domain_names[n] for n in fold.held_out) for fold in folds]
+        return Judges(rows, folds, names, [dataset.labels[rows[fold.judged]] for fold in folds])
+
+    def keep_logits(self, name: str, logits: Sequence[Floats]) -> None:
+        self.state.logits[name] = [Packed.of(each, "<f4") for each in logits]
+
+    def logits(self, name: str) -> list[Floats]:
+        return [each.array() for each in self.state.logits[name]]
+
     def trial(
-        self, name: str, fold: str = ALL_SOURCES, sources: list[str] | None = None
+        self,
+        name: str,
+        fold: str = ALL_SOURCES,
+        sources: list[str] | None = None,
+        parts: Parts | None = None,
     ) -> TrainResult:
         """The candidate `name` on all sources, or on a fold's `sources` and without the target."""
         out, given = _trials(self.out, name) / fold, self.state.given
         movable: Flat = {key: given[key] for key in ("device", "data.cache") if key in given}
-        own = {"sources": sources, "target": None} if sources else {}
+        own: Flat = {"sources": sources, "target": None} if sources else {}
+        if sources and name in self.state.fold_steps:
+            own["steps"] = self.state.fold_steps[name]
         self.save()
         settings = merge(self.state.recipes[name], movable, own)
-        trial = Trial(self.dataset, settings, out, scored="kept" if sources else self.scored)
+        trial = Trial(self.dataset, settings, out, None, "kept" if sources else self.scored, parts)
         return trial.run(resuming=Run(out).started)
 
 

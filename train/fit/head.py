@@ -27,7 +27,7 @@ from modekit.train.hardware import distributed
 from modekit.train.methods.registry import build_method
 from modekit.train.models.backbones import first_weights
 from modekit.train.probe import features
-from modekit.train.probe.fit import fit_probe
+from modekit.train.probe.fit import Probe, fit_probe
 from modekit.train.probe.folds import sample_rows
 from modekit.train.probe.members import members_of
 from modekit.train.runs.description import Description
@@ -36,6 +36,7 @@ from modekit.train.runs.save import write_model
 _OF_THE_LOOP = (
     "epochs",
     "steps",
+    "default_steps",
     "batch_",
     "optimizer.",
     "augment.",
@@ -65,8 +66,7 @@ class Head(Learner):
         )
 
     def fit(self, run: Run, sources: Sources, target: Target | None) -> Fitted:
-        assert self._method
-        settings, parent, head = self.settings, self._parent, self._method.classifier.head
+        settings = self.settings
         log.info(
             "Method: probe on %s, from %s", settings.backbone, first_weights(settings) or "scratch"
         )
@@ -75,7 +75,14 @@ class Head(Learner):
         began, sources = time.perf_counter(), self._within_limit(sources)
         rows = np.union1d(sources.training, sources.validation)
         probe = fit_probe(self.members, sources, rows, settings)
-        seconds = time.perf_counter() - began
+        return self._store(run, sources, rows, probe, time.perf_counter() - began)
+
+    def _store(
+        self, run: Run, sources: Sources, rows: Integers, probe: Probe, seconds: float
+    ) -> Fitted:
+        """The `probe` has features for these `rows`, among which are the validation images."""
+        assert self._method
+        settings, parent, head = self.settings, self._parent, self._method.classifier.head
 
         @torch.no_grad()
         def logits(some: Integers) -> Tensor:
@@ -102,9 +109,10 @@ class Head(Learner):
         shares = np.bincount(domains, balancing_weights(labels, domains, settings.data.balance))
         card = full_card(settings, sources, shares, temperature, validation)
         card = write_model(run, self._method.state_dict(), Description(), card)
+        fitted = own if len(own := np.intersect1d(rows, sources.training)) else rows
         figures = {
             "final_loss": F.cross_entropy(
-                logits(sources.training), torch.from_numpy(labels)
+                logits(fitted), torch.from_numpy(sources.dataset.labels[fitted])
             ).item(),
             **{"seconds_per_step": seconds, "resumed_from_step": 0, "steps": 1},
             **{"kept_step": kept_step, "held_out_accuracy": probe.held_out_accuracy},

@@ -26,8 +26,8 @@ class TrainResult(Brief):
     `final_loss` is the last step's objective. `clean_loss` and `explored_loss` are MODE's means
     over the last epoch. `seconds_per_step` is the median, without evaluation.
 
-    A probe's fit counts as one step. Its `held_out_accuracy` is the mean over sources left out in
-    turn, or with one source that of the validation images.
+    A probe's fit counts as one step. The `held_out_accuracy` of a probe, or of `--auto`'s choice,
+    is the mean balanced accuracy on sources left out in turn. It is None with one source.
 
     `per_class` and `per_domain` are of the validation images. The intervals are Clopper and
     Pearson's, at 95%. What a run of an earlier format did not store is None or empty.

@@ -20,6 +20,7 @@ from modekit.train.config.settings import Flat, Settings
 from modekit.train.data.dataset import Dataset
 from modekit.train.data.sources import Sources
 from modekit.train.data.split import warn_if_chance
+from modekit.train.fit.average import Average, Parts
 from modekit.train.fit.fitting import fitted_to, with_range
 from modekit.train.fit.head import Head
 from modekit.train.fit.learner import Fitted, Learner
@@ -43,13 +44,17 @@ def learner_for(settings: Settings, mechanism: StyleMechanism | None = None) -> 
 
 @dataclass(frozen=True)
 class Trial:
-    """`given` are its settings, as a user writes them. `scored` is for a sweep's record."""
+    """`given` are its settings, as a user writes them. `scored` is for a sweep's record.
+
+    With `parts` it averages those, and learns nothing.
+    """
 
     data: Data | Dataset
     given: Flat
     out: StrPath | None = None
     mechanism: StyleMechanism | None = None
     scored: Scored = "kept"
+    parts: Parts | None = None
 
     def run(self, resuming: bool) -> TrainResult:
         earlier = self._earlier() if resuming else None
@@ -81,7 +86,9 @@ class Trial:
         if alone and settings.init and find_method(settings.method).needs_domains:
             settings = configure(self.given | {"method": DEFAULT_METHOD})
         settings = settings if earlier else with_range(settings, domains.sources)
-        learner = learner_for(settings, self.mechanism)
+        learner = (
+            Average(settings, self.parts) if self.parts else learner_for(settings, self.mechanism)
+        )
         if earlier:
             resume.check_same_mechanism(earlier, learner.mechanism)
             inherited = Lineage.inherited(earlier)

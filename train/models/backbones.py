@@ -19,7 +19,7 @@ from modekit.core.provenance import PretrainedWeights
 from modekit.train.config.settings import Flat, ModelSettings, Settings
 from modekit.train.models import small
 from modekit.train.models.insertion import stages
-from modekit.train.models.joined import Joined, Normalised, member_names
+from modekit.train.models.joined import Joined, Normalised, Resize, member_names, sized_members
 from modekit.train.models.pretrained import (
     SHORT_NAMES,
     TEXT_TOWER,
@@ -78,11 +78,14 @@ def expected_input(name: str, frozen: bool) -> Flat:
 
 def build_backbone(name: str, size: tuple[int, int], settings: ModelSettings) -> Backbone:
     pretrained, weights = settings.pretrained, settings.weights
-    if len(names := member_names(name)) > 1:
+    if len(members := sized_members(name)) > 1:
         if weights is not None:
-            raise InputError(f"--weights is for one backbone, and {name} has {len(names)}.")
-        built = (build_backbone(member, size, settings) for member in names)
-        joined = Joined(Normalised(each.network, each.mean, each.std) for each in built)
+            raise InputError(f"--weights is for one backbone, and {name} has {len(members)}.")
+        built = ((build_backbone(member, own or size, settings), own) for member, own in members)
+        joined = Joined(
+            Normalised(each.network, each.mean, each.std, Resize(size, own) if own else None)
+            for each, own in built
+        )
         return Backbone(joined, {}, (0.0,) * 3, (1.0,) * 3)
     if weights is not None and not Path(weights).is_file():
         raise InputError(f"The weights file {weights} does not exist.")

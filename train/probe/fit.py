@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from modekit.core.console import log
-from modekit.core.scores import Floats, Integers
+from modekit.core.scores import Floats, Integers, group_accuracies
 from modekit.train.config.settings import Settings
 from modekit.train.data.sources import Sources
 from modekit.train.probe.folds import Fold, judging_rows, leave_sources_out, validation_fold
@@ -23,7 +23,7 @@ class Probe:
 
     head: Floats
     temperature: float
-    held_out_accuracy: float
+    held_out_accuracy: float | None
     features: Floats
 
 
@@ -50,7 +50,7 @@ def fit_probe(
     return Probe(
         head=np.vstack([*(head[:-1] for head in heads), sum(head[-1] for head in heads)]),
         temperature=calibrate(logits, labels)[0],
-        held_out_accuracy=fmean(accuracies(logits, labels)),
+        held_out_accuracy=fmean(accuracies(logits, labels)) if folds[0].held_out else None,
         features=np.hstack(features) if len(features) > 1 else features[0],
     )
 
@@ -75,5 +75,6 @@ def mean_logits(tuned: Sequence[Tuned]) -> list[Floats]:
 
 
 def accuracies(logits: Sequence[Floats], labels: Sequence[Integers]) -> list[float]:
+    """Balanced, since a source's mix of classes says nothing of a new site's."""
     pairs = zip(logits, labels, strict=True)
-    return [float((values.argmax(axis=1) == right).mean()) for values, right in pairs]
+    return [float(group_accuracies(z.argmax(axis=1) == y, y).mean()) for z, y in pairs]

@@ -58,12 +58,18 @@ class Member:
 
 
 def members_of(
-    classifier: Classifier, settings: Settings, classes: Sequence[str], parent: Parent | None = None
+    classifier: Classifier,
+    settings: Settings,
+    classes: Sequence[str],
+    parent: Parent | None = None,
+    names: bool = True,
 ) -> list[Member]:
     assert settings.size
     texts = class_texts(classes, settings.options["descriptions"])
     folder = cache_folder(settings.data.cache)
     caches = feature_caches(classifier, settings.backbone, settings.size, folder)
+    if not names:
+        return list(map(Member, caches))
     if parent:
         return _with_parent(caches, classifier, parent)
     members = [Member(cache, _class_names(cache.name, settings, texts)) for cache in caches]

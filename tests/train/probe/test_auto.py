@@ -1,15 +1,20 @@
+import json
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
+import modekit
 from modekit.core import InputError, ModekitError, loading
 from modekit.train import Candidate, load_run, train_auto
-from modekit.train.auto.candidates import choose, judged
+from modekit.train.auto.candidates import choose
 from modekit.train.auto.search import Search
 from modekit.train.data import dataset
+from modekit.train.fit.average import Average
 from modekit.train.fit.network import Network
 from modekit.train.models import backbones
 from modekit.train.models.pretrained import DownloadError
@@ -22,26 +27,71 @@ def scores(result):
     return {each.name: each.held_out_accuracy for each in result.candidates}
 
 
-@pytest.mark.parametrize(("small", "winner"), [(0.885, "small"), (0.875, "large")])
-def test_a_tie_goes_to_the_smaller(small, winner):
+def held_out(name, size, *by_source, parts=()):
+    scores = dict(zip("abc", by_source, strict=True))
+    return Candidate(name, sum(by_source) / 3, 0.02, size, held_out=scores, parts=parts)
+
+
+@pytest.mark.parametrize(
+    ("head", "network", "average", "winner"),
+    [
+        ((0.95, 0.95, 0.95), (0.93, 0.94, 0.94), (0.95, 0.95, 0.95), "network"),
+        ((0.95, 0.95, 0.95), (0.92, 0.92, 0.92), (0.95, 0.96, 0.95), "head"),
+        ((0.5, 0.9, 0.7), (0.7, 0.5, 0.6), (0.65, 0.7, 0.65), "average"),
+        ((0.5, 0.5, 0.5), (0.8, 0.7, 0.8), (0.7, 0.62, 0.72), "network"),
+        ((0.6, 0.6, 0.6), (0.7, 0.7, 0.7), (0.7, 0.71, 0.7), "average"),
+    ],
+)
+def test_the_choice(head, network, average, winner):
     candidates = [
-        judged("large", [0.9, 0.9], [112, 112], 300, 1),  # its standard error is 0.02
-        judged("small", [small] * 2, [450, 450], 40, 1),
+        held_out("head", 300, *head),
+        held_out("network", 40, *network),
+        held_out("average", 340, *average, parts=("head", "network")),
         Candidate("unjudged", bytes=1),
     ]
     assert choose(candidates)[0].name == winner
 
 
-def test_a_head_at_the_ceiling_spares_the_network(cli, colours):
+@pytest.fixture
+def wide_colours(colours):
     for path in colours.rglob("*.png"):
         Image.open(path).resize((72, 48)).save(path)
-    small = ["--backbone", "convnet", "--size", 16, "--set", "strength=0.001"]
-    done = cli("train", colours, "--auto", "--target", "light", "--out", "run", *small)
-    assert "* dinov2" in done.out or "* clip " in done.out
-    assert "not trained: another already has 100.0%" in done.out
-    stored = cli("train", colours, "--out", "run", "--resume", "--json").json
+    return colours
+
+
+def test_it_shows_each_held_out_source_and_stores_what_it_printed(cli, wide_colours):
+    small = ["--backbone", "convnet", "--size", 16, "--steps", 2, "--set", "strength=0.001"]
+    done = cli("train", wide_colours, "--auto", "--target", "light", "--out", "run", *small)
+    assert re.search(r"dark +100.0%", done.out) and "label 50" not in done.out
+    stored = cli("train", wide_colours, "--out", "run", "--resume", "--json").json
     assert [each["name"] for each in stored["candidates"]][:3] == ["clip", "dinov2", "clip+dinov2"]
+    assert "not trained" not in done.out, "a good head is no reason to try nothing else"
+    assert json.loads(Path("run/result.json").read_text())["held_out_accuracy"] == 1
     assert stored["target_accuracy"] == 1 and not Path("run/.auto").exists()
+
+
+@pytest.mark.slow
+def test_with_one_source_it_averages_a_head_and_the_network(cli, wide_colours, monkeypatch):
+    parts, prepare = [], Average.prepare
+
+    def watched(self, *given, **more):
+        runs = [load_run(run) for run in self._parts.runs]
+        logs = [np.log([p.probabilities for p in r.predict(wide_colours / "light")]) for r in runs]
+        parts.extend(factor * each for factor, each in zip(self._parts.factors, logs, strict=True))
+        prepare(self, *given, **more)
+
+    monkeypatch.setattr(Average, "prepare", watched)
+    small = ["--backbone", "mlp-8", "--size", 8, "--steps", 30, "--set", "data.validation=0.4"]
+    done = cli("train", wide_colours, "--auto", "--sources", "dark", "--out", "run", *small)
+    assert "* average" in done.out and "nothing is known of a new site" in done.out
+    model = modekit.load("run")
+    assert model.card.backbone == "clip+dinov2+mlp-8@8x8"
+    found = np.log([each.probabilities for each in model.predict(wide_colours / "light")])
+    np.testing.assert_allclose(np.diff(found), np.diff(sum(parts)), rtol=0.05, atol=0.05)
+    for precision in ("fp32", "int8"):
+        assert cli("export", "run", "--precision", precision, "--out", "m.onnx").status == 0
+        assert modekit.load("m.onnx").evaluate(wide_colours / "grey").accuracy == 1
+    assert cli("train", wide_colours, "--init", "run").status == 0
 
 
 def test_offline_it_goes_on_without_a_backbone(colours, monkeypatch):
@@ -81,7 +131,7 @@ def test_with_one_source_the_network_is_trained_once(few_shapes, monkeypatch):
     runs, fit = [], Network.fit
     monkeypatch.setattr(Network, "fit", lambda *given: runs.append(1) or fit(*given))
     result = train_auto(few_shapes, sources="paint", target="fog", settings=NO_HEADS)
-    assert result.held_out_accuracy == result.validation_accuracy
+    assert result.held_out_accuracy is None and result.candidates[-1].validation_accuracy >= 0
     assert len(runs) == 1 and load_run(result.run).settings.target == "fog"
 
 
