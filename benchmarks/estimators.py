@@ -8,7 +8,7 @@ It trains short runs, and keeps them and their answers in FOLDER, so it can be r
 import argparse
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean
@@ -17,11 +17,13 @@ import numpy as np
 import sites
 
 from modekit.cli.show import table
+from modekit.core.centring import Centring
 from modekit.core.run import Run
-from modekit.theory.diagnosis.assess import assess
+from modekit.theory.diagnosis.assess import Known, assess
 from modekit.theory.diagnosis.estimators import Calibration, cot
-from modekit.theory.diagnosis.labels import from_random_sample
+from modekit.theory.diagnosis.labels import from_random_sample, narrowed
 from modekit.theory.diagnosis.results import Assessment
+from modekit.train import load_run
 from modekit.train.hardware.cpu import keep_freed_memory
 
 # The estimates were designed on these models of PACS, and on all of the digits.
@@ -47,12 +49,14 @@ class Pair:
 def pairs_of(name: str, data: Path, out: Path) -> Iterator[Pair]:
     cases, card = sites.cases(name, data, out), Run(out / name).card()
     calibration = Calibration.of(card)
+    known = Known(Centring(load_run(out / name).source_features(), len(card.classes)))
     for case, opinion in zip_longest(cases, sites.opinions(name, data, out)):
         found = case.seen.predictions
         plain = {"validation": calibration.accuracy, "confidence": found.confidence.mean()}
         plain["COT"] = cot(found.probabilities, calibration.class_mix)
-        refereed = opinion and assess(card, case.seen, None, 0, opinion[0], opinion[1:])
-        alone = assess(card, case.seen, None, 0)
+        judged = opinion and replace(known, referee=opinion[0], opinions=opinion[1:])
+        refereed = judged and assess(card, case.seen, None, 0, judged)
+        alone = assess(card, case.seen, None, 0, known)
         yield Pair(case, calibration.accuracy, plain, alone, refereed, opinion)
 
 
@@ -123,13 +127,13 @@ def report_labels(pairs: list[Pair]) -> None:
             predicted == pair.case.labels,
             predicted == pair.opinion[1].argmax(1),
         )
-        row, skipped = [pair.case.name], np.zeros(LABELS, bool)
-        for narrowed in (False, True):
+        row = [pair.case.name]
+        for refereed in (False, True):
             low, high = np.transpose(
                 [
-                    from_random_sample(
-                        right[s[:LABELS]], skipped, agrees[s] if narrowed else None
-                    ).interval
+                    narrowed(right[s[:LABELS]], agrees[s[:LABELS]], agrees[s]).interval
+                    if refereed
+                    else from_random_sample(right[s[:LABELS]]).interval
                     for s in random.integers(len(right), size=(DRAWS, len(right)))
                 ]
             )

@@ -11,6 +11,7 @@ from modekit.cli.by_class import show_point
 from modekit.cli.flags import Given, PixelRange, takes_reading
 from modekit.cli.models import Device, open_model
 from modekit.cli.show import Json, percent, print_json, say
+from modekit.cli.site import show_known_site
 from modekit.cli.training import MovedData, RunFolder
 
 if TYPE_CHECKING:
@@ -96,9 +97,12 @@ def export(
         f"{percent(result.agreement)}, and probabilities within "
         f"{result.max_probability_difference:.2g}"
     )
-    if result.accuracy is not None:
+    if site := result.site:
+        show_known_site(site)
+    elif result.accuracy is not None:
         say(
-            f"Accuracy: {percent(result.accuracy)}; the run's: {percent(result.reference_accuracy)}"
+            f"Accuracy on the sources: {percent(result.accuracy)}; "
+            f"the run's: {percent(result.reference_accuracy)}"
         )
     if result.unknown_above is not None:
         say(f"An image is unknown above a novelty of {result.unknown_above:.3f}")
@@ -113,7 +117,9 @@ def export(
             return say("Ask for less, or improve the model with more labels: see 'modekit adapt'.")
     if result.triton:
         say(f"For Triton: tritonserver --model-repository {command_line([result.triton.parent])}")
-    say(f"To serve it: modekit serve {command_line([result.path])}")
+    doubted = "It is in doubt at its site. To serve it all the same"
+    why = doubted if site and site.in_doubt else "To serve it"
+    say(f"{why}: modekit serve {command_line([result.path])}")
 
 
 def _by_class(texts: list[str] | None, flag: str) -> dict[str, float] | None:

@@ -1,17 +1,19 @@
 """`modekit diagnose`, `label` and `adapt`: a new site, from doubt to remedy."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Exit, Option
 
+from modekit.cli.by_class import name_missed, show_classes
 from modekit.cli.flags import Given, takes_reading
 from modekit.cli.models import AnyModel, Device, Target, open_model
 from modekit.cli.options import Assignments, SettingFlags
-from modekit.cli.show import Json, percent, print_json, say, table
+from modekit.cli.show import Json, between, percent, print_json, say, scored, table
 from modekit.cli.training import MovedData, RunFolder
 
 if TYPE_CHECKING:
+    from modekit.core.labelling.scores import SiteScore
     from modekit.theory import Diagnosis
     from modekit.train import AdaptResult, AdaptScores
 
@@ -19,7 +21,8 @@ Baseline = Annotated[
     Path | None, Option(metavar="FOLDER", help="Compare with these, not with the sources.")
 ]
 FailOn = Annotated[
-    Literal["shifted", "far"] | None, Option(help="Exit with 3 at this verdict or worse.")
+    Literal["shifted", "far", "rate"] | None,
+    Option(help="Exit with 3 at this verdict or worse. rate: far, or a class's changed rate."),
 ]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Write a report.")]
 Seed = Annotated[int, Option(min=0, help="Decides which images are sampled.")]
@@ -28,6 +31,7 @@ _Labels = Annotated[
 ]
 
 _ALARM = 3
+_MOST_SHARES = 8
 
 
 @takes_reading
@@ -39,6 +43,9 @@ def diagnose(
     ] = None,
     labels: _Labels = None,
     baseline: Baseline = None,
+    history: Annotated[
+        Path | None, Option(metavar="FILE.jsonl", help="Add this check to the earlier ones.")
+    ] = None,
     fail_on: FailOn = None,
     report: Report = None,
     data: MovedData = None,
@@ -61,6 +68,7 @@ def diagnose(
         baseline=baseline,
         referee=open_model(referee, device) if referee else None,
         labels=labels,
+        history=history,
         seed=seed,
         **reading,
     )
@@ -81,7 +89,8 @@ def conclude(result: "Diagnosis", report: Path | None, fail_on: str | None, json
         print_json(result)
     elif report:
         say(f"\nWrote {report}")
-    if fail_on and (result.verdict in (fail_on, "far") or not result.complete):
+    changed = fail_on == "rate" and result.rate_changes
+    if fail_on and (result.verdict in (fail_on, "far") or changed or not result.complete):
         raise Exit(_ALARM)
 
 
@@ -103,14 +112,28 @@ def show_site(d: "Diagnosis") -> None:
         )
     for note in d.notes:
         say(f"Note: {note}")
+    if d.per_class:
+        say()
+        show_classes(d.per_class)
+        name_missed(d.per_class, "at this site")
+
+
+def show_known_site(site: "SiteScore") -> None:
+    if site.accuracy is None:
+        return say(f"It was adapted to {site.name}. No label has checked its accuracy there.")
+    figure = scored(site.accuracy, site.interval)
+    say(f"Accuracy at {site.name}, cross-validated on {site.labels} labels: {figure}")
+    name_missed(site.per_class, f"at {site.name}")
 
 
 @takes_reading
 def label(
     model: AnyModel = None,
     target: Target = None,
-    count: Annotated[int, Option(help="The images to draw.")] = 50,
-    out: Annotated[Path, Option(metavar="FILE.csv")] = Path("labels.csv"),
+    count: Annotated[int, Option(help="The images to label in this round.")] = 50,
+    out: Annotated[Path, Option(metavar="FILE.csv", help="One that exists is continued.")] = Path(
+        "labels.csv"
+    ),
     data: MovedData = None,
     *,
     reading: Given,
@@ -128,11 +151,15 @@ def label(
     result = core.label(opened, site, count=count, out=out, **reading)
     if json:
         return print_json(result)
-    say(f"Drew {result.images} images. Open {result.page} in a browser, and label them.")
+    kept = f", after the {result.labelled} that have a label" * bool(result.labelled)
+    say(f"Drew {result.images} images{kept}. Open {result.page} in a browser, and label them.")
     say(f"Save its file over {result.path}, or fill that in by hand. Then:")
-    own = run.path if (run := run_of(opened)) else model
-    words = ["modekit", "diagnose", own, "--target", site.name, "--labels", result.path]
-    say(f"  {command_line([*words, *site.flags(), *['--seed', seed] * bool(seed)])}")
+    run, words = run_of(opened), ["--target", site.name, "--labels", result.path, *site.flags()]
+    again = ["modekit", "diagnose", run.path if run else model, *words]
+    say(f"  To measure the model: {command_line([*again, *['--seed', seed] * bool(seed)])}")
+    if run:
+        start = run.before_adapting()
+        say(f"  To improve it too: {command_line(['modekit', 'adapt', start, *words])}")
 
 
 @takes_reading
@@ -144,7 +171,9 @@ def adapt(
     ] = None,
     labels: _Labels = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="[default: under runs/]")] = None,
-    steps: Annotated[int | None, Option(help="[default: 200]")] = None,
+    steps: Annotated[
+        int | None, Option(min=0, help="Of training, or 0 for none. [default: 200 where needed]")
+    ] = None,
     assignments: Assignments = None,
     data: MovedData = None,
     *,
@@ -153,7 +182,7 @@ def adapt(
     resume: Annotated[bool, Option("--resume", help="Go on with one that stopped.")] = False,
     json: Json = False,
 ) -> None:
-    """Fine-tune a run on a site's unlabelled images."""
+    """Adapt a run to a site. Labels choose the remedy, and say how good it is."""
     from modekit import train
     from modekit.train.hardware.cpu import keep_freed_memory
 
@@ -170,29 +199,53 @@ def adapt(
         resume=resume,
         **reading,
     )
-    print_json(result) if json else _show_adapted(result, reading)
+    print_json(result) if json else _show_adapted(result, {**reading, "data": data})
 
 
-def _show_adapted(result: "AdaptResult", reading: Given) -> None:
+def _show_adapted(result: "AdaptResult", options: dict[str, Any]) -> None:
     from modekit.core.console import command_line
     from modekit.core.data.reading import flags_of
+    from modekit.core.run import Run
 
     def column(scores: "AdaptScores") -> list[str]:
-        interval = " to ".join(f"{end:.0%}" for end in scores.site_interval or ())
-        site = f"{percent(scores.site_accuracy)} ({interval})" if interval else "-"
-        return [percent(scores.source_accuracy), site, percent(scores.teacher_agreement)]
+        site = percent(scores.site_accuracy)
+        site += f" ({between(scores.site_interval)})" if scores.site_interval else ""
+        shares = (f"{scores.predicted[name]:.0%}" for name in moved)
+        return [site, percent(scores.source_accuracy), percent(scores.teacher_agreement), *shares]
 
+    def line(why: str, *words: object) -> None:
+        say(f"{why}: {command_line(['modekit', *words])}")
+
+    before, after = result.before, result.after
+    moved = sorted(after.predicted, key=lambda k: -abs(after.predicted[k] - before.predicted[k]))
+    moved = [name for name in after.predicted if name in moved[:_MOST_SHARES]]
     names = [
+        f"Accuracy at the site, cross-validated on {after.site_labels} labels",
         "Accuracy on the sources",
-        f"Accuracy at the site, on {result.after.site_labels} held-out labels",
         "Agreement with the teacher, on held-out images",
+        *(f"Predicted as {name}" for name in moved),
     ]
-    rows = zip(names, column(result.before), column(result.after), strict=True)
+    rows = zip(names, column(before), column(after), strict=True)
     table(["", "parent", "adapted"], [row for row in rows if row[1] != "-"])
+    if after.per_class:
+        say()
+        show_classes(after.per_class, before.per_class)
+    say()
     for note in result.notes:
         say(note)
-    say(f"Run: {result.run}" + (", with the parent's weights" if result.kept == "parent" else ""))
-    if result.after.site_accuracy is None:
-        words = ["modekit", "label", result.run, *flags_of(reading)]
-        say(f"To be sure, label 50 images: {command_line(words)}")
-    say(f"To deploy it: {command_line(['modekit', 'export', result.run])}")
+    kept = "the parent's weights" if result.kept == "parent" else f"the remedy: {result.remedy}"
+    say(f"Run: {result.run}, with {kept}")
+    name_missed((before if result.kept == "parent" else after).per_class, "at this site")
+    export = ["export", result.run, *flags_of({"data": options["data"]})]
+    if not result.in_doubt:
+        return line("To deploy it", *export)
+    run = Run(result.run)
+    asked, parent = run.manifest().adapt or {}, run.before_adapting()
+    file = asked["labels"] if (asked.get("labels") or "").lower().endswith(".csv") else "labels.csv"
+    site = ["--target", asked["target"], *flags_of(options)]
+    if after.site_interval:
+        say("It is not shown to be as good at this site as at its sources.")
+        line(f"If {between(after.site_interval)} is enough, export it", *export)
+    more = "more " * bool(asked.get("labels"))
+    line(f"Label 50 {more}images", "label", parent, *site, "--out", file)
+    line("Then adapt again", "adapt", parent, *site, "--labels", file)

@@ -152,6 +152,23 @@ class Adaptation(_Record):
         return self.model_copy(update=short)
 
 
+class SiteRecord(_Record):
+    """What `adapt` found at the last site: its look, and the `counts` of each predicted class.
+
+    For each of its `labels`, `predicted` is from a model that had not learned it. `skipped` images
+    were drawn and not labelled. `source_accuracy` is from before any adapting.
+    """
+
+    name: str
+    signatures: Packed
+    counts: tuple[int, ...]
+    source_accuracy: float | None = None
+    labels: tuple[int, ...] = ()
+    predicted: tuple[int, ...] = ()
+    skipped: int = 0
+    random: bool = False
+
+
 class Card(_Record):
     """What a model takes, what it returns, and what it has seen."""
 
@@ -166,9 +183,11 @@ class Card(_Record):
     pretrained: tuple[PretrainedWeights, ...] = Field(default=(), exclude_if=not_)
     teachers: tuple[TeacherRecord, ...] = Field(default=(), exclude_if=not_)
     adapted: tuple[Adaptation, ...] = Field(default=(), exclude_if=not_)
+    site: SiteRecord | None = Field(default=None, exclude_if=_is_none)
     precision: str = "fp32"
     temperature: float = 1.0
     validation_accuracy: float | None = None
+    held_out_accuracy: float | None = Field(default=None, exclude_if=_is_none)
     min_confidence: float | None = Field(default=None, ge=0, le=1, exclude_if=_is_none)
     wanted_accuracy: float | None = Field(default=None, exclude_if=_is_none)
     unknown: UnknownRule | None = Field(default=None, exclude_if=_is_none)
@@ -202,6 +221,7 @@ class Card(_Record):
     def identity(self) -> str:
         """What a run shares with its exported files. The fitted temperature tells runs apart."""
         fields = [self.classes, self.size, self.method, self.backbone, self.temperature]
+        fields += [self.site.model_dump_json()] if self.site else []
         return sha256(ascii(fields).encode()).hexdigest()[:16]
 
     @property

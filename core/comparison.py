@@ -17,6 +17,7 @@ from modekit.core.predictions import predict_rows
 from modekit.core.run import Run, run_of
 
 _MOST_IMAGES = 1000
+_UNTRUSTED, _TRUSTED = 0.7, 0.8  # of the way from a guess to no mistakes
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,28 @@ class Comparison:
         """
         own, other = ((1 - each) * self.images + 2 for each in (self.accuracy, self.other))
         return log2(own / other)
+
+
+def held_out_accuracy(model: Model) -> float | None:
+    """The accuracy of models made like this one, on sources that they had not learned."""
+    card, run = model.card, run_of(model)
+    if card.held_out_accuracy is not None or not run or len(card.sources) < 2 or card.adapted:
+        return card.held_out_accuracy
+    if run.manifest().settings.get("init"):  # the parent has seen the sources
+        return None
+    found = run.read(Run.RESULT, dict).get("held_out_accuracy") if run.finished else None
+    return None if found is None else float(found)
+
+
+def trust(model: Model) -> float:
+    """How far a referee or a teacher can be believed at a new site, from 0 to 1.
+
+    Validation tells nothing of that, so one that was never scored on a held-out source gets 0.
+    """
+    if (accuracy := held_out_accuracy(model)) is None:
+        return 0.0
+    guess = 1 / len(model.card.classes)
+    return float(np.interp((accuracy - guess) / (1 - guess), [_UNTRUSTED, _TRUSTED], [0, 1]))
 
 
 def columns_for(classes: tuple[str, ...], other: Card, role: str) -> list[int]:

@@ -62,6 +62,7 @@ class Run:
     SPLIT = "split.json"
     LINEAGE = "lineage.json"
     SITE_PREDICTIONS = "site-predictions.json"
+    FEATURES = "features.npz"
     TABLE = "data.jsonl"
     METRICS = "metrics.jsonl"
     CURVES = "curves.png"
@@ -94,6 +95,11 @@ class Run:
 
     def manifest(self) -> Manifest:
         return self.read(self.MANIFEST, Manifest, RUN_FORMAT)
+
+    def before_adapting(self) -> Path:
+        """The parent of an adapted run, if it is still there, and else this run."""
+        parent = Run(Path((self.manifest().adapt or {}).get("parent") or self.path))
+        return parent.path if parent.finished else self.path
 
     def split(self) -> SplitRecord:
         return self.read(self.SPLIT, SplitRecord)

@@ -8,12 +8,14 @@ import numpy as np
 import onnx
 
 from modekit.core.card import METADATA_KEY, Card
+from modekit.core.comparison import held_out_accuracy
 from modekit.core.console import log
 from modekit.core.data.reading import Reading, with_range
 from modekit.core.errors import InputError, ModekitError
 from modekit.core.errors import unknown as unknown_name
 from modekit.core.evaluation.operating_point import PointScores
 from modekit.core.files import StrPath, remove_partials, replacing
+from modekit.core.labelling.scores import SiteScore
 from modekit.core.outputs import protect
 from modekit.core.predictions import Predictions
 from modekit.core.profile import with_validation
@@ -63,6 +65,7 @@ class ExportResult:
     triton: Path | None = None
     operating_point: PointScores | None = None
     embedding_size: int | None = None
+    site: SiteScore | None = None
 
 
 def export(
@@ -131,6 +134,7 @@ def export(
 
     adapted = tuple(each.shortened() for each in model.card.adapted)
     card = ranged.model_copy(update={"precision": precision, "adapted": adapted})
+    card = card.model_copy(update={"held_out_accuracy": held_out_accuracy(model)})
     novelty = None
     if unknown:
         novelty, rule = fit_novelty(model, images, false_alarms)
@@ -177,6 +181,7 @@ def export(
         triton=in_triton,
         operating_point=chosen.point,
         embedding_size=card.embedding_size,
+        site=SiteScore.of(card),
     )
 
 

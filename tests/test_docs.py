@@ -44,7 +44,7 @@ def example(blocks):
 
 
 @pytest.fixture
-def shell(cli, shapes, sweeps_in_process, traced_once):
+def shell(cli, shapes, fill_in, sweeps_in_process, traced_once):
     """Runs a block's commands on the drawn shapes, and returns what the last one printed."""
     names = {"DATA": shapes, "SITES": shapes, "NEW_SITE": shapes / "fog", "sketch": "fog"}
     names["DATA/sketch"] = shapes / "fog"
@@ -54,6 +54,8 @@ def shell(cli, shapes, sweeps_in_process, traced_once):
             _, command, *words = shlex.split(line, comments=True)
             done = cli(command, *(names.get(w, w) for w in words), *SHRINK.get(command, "").split())
             assert done.status == 0, (line, done.err)
+            if command == "label":
+                fill_in()
         return done.out
 
     return run
@@ -66,11 +68,11 @@ def test_the_papers_way(blocks, shell):
 
 
 @pytest.mark.slow
-def test_a_large_model_judges_and_teaches(blocks, shell, monkeypatch):
+def test_the_engineers_way(blocks, shell, monkeypatch):
     monkeypatch.setitem(SHRINK, "train", f"{SMALL} --no-pretrained --sources chalk,paint")
-    *commands, serve = blocks("README.md", "sh", "--referee")[0].splitlines()
+    *commands, serve = blocks("README.md", "sh", "modekit label")[0].splitlines()
     shell("\n".join(commands))
-    assert Predictor(serve.split()[2]).card.adapted[0].parent == "small"
+    assert Predictor(serve.split()[2]).card.adapted[0].parent == "best"
     assert Path("labels.html").exists()
     assert len(Path("predictions.csv").read_text().splitlines()) == 161
 

@@ -18,6 +18,7 @@ def diagnose(
     baseline: StrPath | None = None,
     referee: Model | StrPath | None = None,
     labels: StrPath | None = None,
+    history: StrPath | None = None,
     seed: int = 0,
     **reading: Unpack[Reading],
 ) -> Diagnosis:
@@ -29,6 +30,8 @@ def diagnose(
         baseline: Images to compare with in place of the sources, such as an accepted week's.
         referee: A stronger model with the same classes, whose answers judge this one's.
         labels: The CSV file of `label`, filled in. The range then has a stated coverage.
+        history: A `.jsonl` file, to which this check is added. The rates of the classes are
+            held against its earlier checks, and a report draws them all.
         seed: Decides which images are sampled.
         reading: How to read the images and the tables, as for `check`.
 
@@ -36,11 +39,11 @@ def diagnose(
         The verdict, the changes, the estimate and the advice, without Theorem 2's terms.
 
     Raises:
-        InputError: Fewer than 50 images of the target or the baseline can be read, the referee
-            has other classes, or the labels name an unknown image or class.
+        InputError: No image of the target can be read, the referee has other classes, the labels
+            name an unknown image or class, or the history is another model's.
     """
     given = reading.get("pixel_range")
     model = with_range(as_model(model), given)
     referee = None if referee is None else with_range(as_model(referee), given)
     site = open_site(target, model.card.classes, seed, reading)
-    return Diagnosis.of(assess_site(model, site, baseline, seed, referee, labels))
+    return Diagnosis.of(assess_site(model, site, baseline, seed, referee, labels, history))

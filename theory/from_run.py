@@ -6,6 +6,7 @@ from typing import Unpack
 
 from modekit.core.console import log
 from modekit.core.data.reading import Reading, with_range
+from modekit.core.data.site import require_enough
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath
 from modekit.core.run import Run
@@ -20,7 +21,7 @@ from modekit.train.runs.site import find_site
 
 __all__ = ["bound"]
 
-_PROVIDERS = 256
+_PROVIDERS, _LEAST_IMAGES = 256, 50
 
 
 def bound(
@@ -63,7 +64,9 @@ def bound(
     model = with_range(model, reading.get("pixel_range"))
     images = RunImages(model.run, model.card.frame, data).required()
     site = find_site(model, target, seed, data, reading)
+    require_enough(len(site.order), _LEAST_IMAGES, f"{site.name} has {len(site.order)} images")
     found = assess_site(model, site, baseline, seed)
+    require_enough(found.sampled, _LEAST_IMAGES, f"{found.sampled} of its images can be read")
     asked = site.paths, samples, network_samples, constants or Constants(), seed
     adaptation = model.run.manifest().adapt
     providers = _providers(model, data) if adaptation else []
@@ -80,7 +83,9 @@ def bound(
 
 def _providers(model: TrainedModel, data: StrPath | None) -> list[str]:
     """Images of an adapted run's own site, from the end that the target's sample reaches last."""
-    if not model.run.read(Run.RESULT, dict)["kept_step"] or not model.explorer():
+    result = model.run.read(Run.RESULT, dict)
+    trained = result["kept_step"] and result.get("remedy", "trained").startswith("trained")
+    if not trained or not model.explorer():
         return []
     try:
         return find_site(model, None, 0, data).paths[-_PROVIDERS:]

@@ -16,7 +16,6 @@ from modekit.core.errors import InputError
 from modekit.core.files import StrPath, open_bytes
 from modekit.core.scores import Integers
 
-MIN_IMAGES = 50
 SAMPLE = 500  # a diagnosis reads these, and labels are drawn from among them
 _MOST_FINGERPRINTS = 20_000
 _FINGERPRINT_BYTES = 2048
@@ -61,16 +60,16 @@ def open_site(
     return replace(Site.of(dataset.name, dataset, seed), reading=reading)
 
 
-def require_enough(count: int, finding: str) -> None:
-    if count < MIN_IMAGES:
-        raise InputError(f"{finding}, and a site needs at least {MIN_IMAGES}.")
+def require_enough(count: int, least: int, finding: str) -> None:
+    if count < least:
+        raise InputError(f"{finding}, and this needs at least {least}.")
 
 
 def _shuffle(paths: Sequence[str], name: object, seed: int) -> list[int]:
     """An order that follows from the files' bytes, so that names and labels cannot sway it."""
     if seed < 0:
         raise InputError(f"The seed must not be negative, and is {seed}.")
-    require_enough(len(paths), f"{name} has {len(paths)} images")
+    require_enough(len(paths), 1, f"{name} has no images")
     rows = np.random.default_rng(seed).permutation(len(paths))[:_MOST_FINGERPRINTS].tolist()
     seen: Counter[bytes] = Counter()
     keys = {}

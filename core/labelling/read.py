@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from math import inf
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from modekit.core.console import log
 from modekit.core.data.dataset import name_key
@@ -16,31 +18,78 @@ from modekit.core.data.records import read_records
 from modekit.core.data.site import Site
 from modekit.core.errors import InputError, listing, unknown
 from modekit.core.files import StrPath
-from modekit.core.loading import file_id
+from modekit.core.images import Frame, stored_range
+from modekit.core.loading import decode, file_id
 from modekit.core.scores import UNLABELLED, Integers
 from modekit.core.spreadsheet import uncell
 
 ID_COLUMN = "image_id"
-ID_PREFIX = "id-"  # or a spreadsheet would take some ids for numbers
+_ID = re.compile(r"id-([0-9a-f]{16})(?:-([1-9][0-9]{0,5}))?")
 _COLUMNS = ("path", "label")
 _MOST_GONE = 0.2
 _SEEDS_TRIED, _LEAST_ORDERED = 5, 8
 
 
+def image_id(path: str, place: int) -> str:
+    """A file's id, and its place in the draw. The prefix keeps a spreadsheet from reading a number.
+
+    The place shows that `label` drew the image, whatever has arrived at the site since.
+    """
+    return f"id-{file_id(path):016x}-{place}"
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A line of a labels file. `row` is None for an image that is gone from the site.
+
+    `place` counts from 1 in the order of the draw, and is None where `label` did not draw it.
+    """
+
+    cells: list[str]
+    row: int | None
+    label: int
+    place: int | None
+
+
 @dataclass(frozen=True)
 class SiteLabels:
-    """The site's `rows` that the file lists, and their `labels`. An empty cell is `UNLABELLED`."""
+    """The site's `rows` that have `labels`. Those that were `drawn` at random come first.
+
+    `skipped` counts the images that were drawn before the last of those, and have no label.
+    """
 
     rows: Integers
     labels: Integers
-
-    @property
-    def filled(self) -> "SiteLabels":
-        given = self.labels != UNLABELLED
-        return SiteLabels(self.rows[given], self.labels[given])
+    drawn: NDArray[np.bool_]
+    skipped: int
 
 
 def read_labels(file: StrPath, site: Site, classes: Sequence[str]) -> SiteLabels:
+    lines = read_lines(file, site, classes)[1]
+    filled = {
+        line.row: line
+        for line in sorted(lines, key=lambda line: -(line.place or inf))
+        if line.row is not None and line.label != UNLABELLED
+    }
+    if not filled:
+        raise InputError(
+            f"{file} has no label yet. Fill it in, or give the file that its page saves, which a "
+            "browser puts among the downloads."
+        )
+    found = sorted(filled.values(), key=lambda line: line.place or inf)
+    last = max(line.place or 0 for line in found)
+    # A line that was deleted counts as skipped, and one whose image is gone does not.
+    settled = {line.place for line in lines if line.row is None or line.row in filled}
+    return SiteLabels(
+        rows=np.array([line.row for line in found], np.int64),
+        labels=np.array([line.label for line in found], np.int64),
+        drawn=np.array([line.place is not None for line in found]),
+        skipped=len(set(range(1, last)) - settled),
+    )
+
+
+def read_lines(file: StrPath, site: Site, classes: Sequence[str]) -> tuple[list[str], list[Listed]]:
+    """The file's columns, and its lines."""
     records = read_records(
         Path(file),
         site.reading.get("encoding"),
@@ -53,8 +102,8 @@ def read_labels(file: StrPath, site: Site, classes: Sequence[str]) -> SiteLabels
             f"It has: {listing(records.columns) or 'none'}."
         )
     numbers = {name_key(name): label for label, name in enumerate(classes)} | {"": UNLABELLED}
-    finder, found, gone = _Finder(site), dict[int, int](), list[str]()
-    for line, cells in records.rows:
+    finder, lines, given, gone = _Finder(site), list[Listed](), dict[int, int](), list[str]()
+    for number, cells in records.rows:
         path, name = (uncell(cells[header.index(column)]) for column in _COLUMNS)
         if not (path or name):
             continue
@@ -62,30 +111,59 @@ def read_labels(file: StrPath, site: Site, classes: Sequence[str]) -> SiteLabels
             if name_key(name) not in numbers:
                 raise unknown("class", name, classes)
             own = cells[header.index(ID_COLUMN)] if ID_COLUMN in header else ""
-            row = finder.by_id(path, own) if own else finder.by_path(path)
+            row, place = finder.by_id(path, own) if own else (finder.by_path(path), None)
             label = numbers[name_key(name)]
             if row is None:
-                gone.append(f"{records.where(line)}: '{path}' is no image of {site.name}")
-            elif found.setdefault(row, label) != label:
+                gone.append(f"{records.where(number)}: '{path}' is no image of {site.name}")
+            elif label != UNLABELLED and given.setdefault(row, label) != label:
                 raise InputError(f"{path} is listed twice, with different labels.")
         except InputError as error:
-            raise InputError(f"{records.where(line)}: {error}") from None
-    if len(gone) > _MOST_GONE * (len(gone) + len(found)):
+            raise InputError(f"{records.where(number)}: {error}") from None
+        lines.append(Listed(cells, row, label, place))
+    if len(gone) > _MOST_GONE * len(lines):
         raise InputError(f"{gone[0]}, nor are {len(gone) - 1} more. Is this another site's file?")
     for each in gone:
         log.warning("%s, so its label is left out", each)
-    if finder.doubtful and not _was_drawn(list(found), site):
+    rows = list(dict.fromkeys(line.row for line in lines if line.row is not None))
+    if finder.doubtful and not _was_drawn(rows, site):
         raise InputError(
             f"{file} has no column {ID_COLUMN}, and {finder.doubtful} is not there, so it may be "
             f"another site's file. If it is for {site.name}, make its paths relative to that."
         )
-    labels = SiteLabels(np.array(list(found), np.int64), np.array(list(found.values()), np.int64))
-    if not len(labels.filled.rows):
-        raise InputError(
-            f"{file} has no label yet. Fill it in, or give the file that its page saves, which a "
-            "browser puts among the downloads."
-        )
-    return labels
+    if not any(line.place for line in lines):
+        places = _places(rows, site)
+        lines = [replace(line, place=places.get(line.row)) for line in lines]
+    return records.columns, lines
+
+
+def _places(rows: list[int], site: Site) -> dict[int | None, int]:
+    """For a file that gives none: the rows' places, if the site's order begins with them.
+
+    It passes over images that cannot be read. If the file is still in the order of the draw, it
+    also passes over those that are newer than all the listed ones.
+    """
+    listed, path = set(rows), site.dataset.path
+    positions = np.flatnonzero(np.isin(site.order, rows))
+    if not listed or len(positions) < len(listed):
+        return {}
+    first = site.order[: positions[-1] + 1].tolist()
+    ordered = site.order[positions].tolist() == rows and len(rows) >= _LEAST_ORDERED
+    newest = max(_modified(path(row)) for row in listed) if ordered else inf
+    for row in first:
+        if row not in listed and _modified(path(row)) <= newest and _is_readable(path(row)):
+            return {}
+    return {row: place for place, row in enumerate(site.order[positions].tolist(), 1)}
+
+
+def _modified(path: str) -> float:
+    try:
+        return Path(path).stat().st_mtime
+    except (OSError, ValueError):
+        return 0
+
+
+def _is_readable(path: str) -> bool:
+    return not decode([path], Frame((8, 8), "squash", stored_range(path))).failures
 
 
 class _Finder:
@@ -95,13 +173,14 @@ class _Finder:
         self._site, self._path, self.doubtful = site, site.dataset.path, ""
         self._places = {_plain(entry.file): row for row, entry in enumerate(site.dataset.entries)}
 
-    def by_id(self, path: str, text: str) -> int | None:
-        if not re.fullmatch(ID_PREFIX + "[0-9a-f]{16}", text := text.lower()):
+    def by_id(self, path: str, text: str) -> tuple[int | None, int | None]:
+        """The image's row, and its place in the draw."""
+        if not (parts := _ID.fullmatch(text.lower())):
             raise InputError(f"'{text}' is no {ID_COLUMN}. A class goes into the column label.")
-        wanted, row = int(text.removeprefix(ID_PREFIX), 16), self._by_ending(path)
+        wanted, row = int(parts[1], 16), self._by_ending(path)
         if row is None or file_id(self._path(row)) != wanted:
             row = self._ids.get(wanted)
-        return row
+        return row, int(parts[2]) if parts[2] else None
 
     def by_path(self, path: str) -> int | None:
         if (row := self._by_ending(path)) is None:

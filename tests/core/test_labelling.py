@@ -32,13 +32,59 @@ def read(folder, classes=CLASSES):
 
 def test_a_sample_is_drawn_and_no_work_is_lost(cli, onnx_file, shapes, fill_in):
     asked = ["label", onnx_file, "--target", shapes / "fog"]
-    assert cli(*asked, "--json").json == {"path": "labels.csv", "images": 50, "page": "labels.html"}
+    files = {"path": "labels.csv", "page": "labels.html"}
+    assert cli(*asked, "--json").json == files | {"images": 50, "labelled": 0}
     header, *drawn = rows()
     assert header == ["path", "image_id", "label"] and {row[2] for row in drawn} == {""}
     assert cli(*asked).status == cli(*asked, "--count", 70, "--out", "more.csv").status == 0
     assert rows("more.csv")[1:51] == drawn
-    filled = Path(fill_in()).read_text()
-    assert "may hold labels" in cli(*asked).err and Path("labels.csv").read_text() == filled
+    for text in ("my notes\n", "path,label,confidence\ndisc/0000.png,disc,0.9\n"):
+        Path("own.csv").write_text(text)
+        done = cli(*asked, "--out", "own.csv")
+        assert done.status == 2 and "another --out" in done.err
+        assert Path("own.csv").read_text() == text
+
+
+def labels_at(folder):
+    return read_labels("labels.csv", open_site(folder, CLASSES, 0), CLASSES)
+
+
+def test_labelling_more_goes_on_with_the_file_and_asks_for_no_image_twice(shapes, fill_in):
+    label(model(), shapes / "fog")
+    lines = Path(fill_in(rows=[*range(10), *range(12, 30)])).read_text().splitlines()
+    Path("labels.csv").write_text("".join(f"=note;{line.replace(',', ';')}\n" for line in lines))
+    first = read(shapes / "fog")
+    result = label(model(), shapes / "fog", seed=3)
+    header, *drawn = rows()
+    assert (result.labelled, result.images, len({row[0] for row in drawn})) == (28, 50, 80)
+    assert header[2] == drawn[0][2] == "'=note" and read(shapes / "fog") == first
+    fill_in(rows=range(30, 80))
+    found = labels_at(shapes / "fog")
+    assert (len(found.rows), found.drawn.all(), found.skipped) == (78, True, 2)
+    assert label(model(), shapes / "fog", count=500).images == 80
+    fill_in(rows=range(80, 160))
+    with pytest.raises(InputError, match="have been drawn already"):
+        label(model(), shapes / "fog")
+
+
+@pytest.mark.parametrize("keeps_ids", [True, False])
+def test_images_that_arrive_later_do_not_void_the_labels(keeps_ids, shapes, fill_in):
+    label(model(), shutil.copytree(shapes / "fog", "site"))
+    fill_in()
+    if not keeps_ids:
+        Path("labels.csv").write_text("".join(f"{path},{name}\n" for path, _, name in rows()))
+    shutil.copytree(shapes / "chalk", "site/later", copy_function=shutil.copyfile)
+    found = labels_at("site")
+    assert (found.drawn.sum(), found.skipped) == (50, 0)
+
+
+def test_deleted_lines_count_as_skipped_and_added_ones_as_not_drawn(shapes, fill_in):
+    label(model(), shapes / "fog")
+    header, *lines = Path(fill_in()).read_text().splitlines()
+    own = next(p for p in (shapes / "fog/disc").iterdir() if str(p) not in "".join(lines))
+    Path("labels.csv").write_text("\n".join([header, f"{own},,disc", *lines[:2:-1]]))
+    found = labels_at(shapes / "fog")
+    assert (found.drawn.tolist(), found.skipped) == ([True] * 47 + [False], 3)
 
 
 def test_unreadable_images_are_passed_over(shapes):
@@ -152,4 +198,5 @@ def test_the_page_in_a_browser(browser, shapes):
     images, saved = browser("frame.html").split("<body>")[1].split("</body>")[0].split()
     Path("labels.csv").write_text(unquote(saved.partition(",")[2]))
     assert images == "1" and rows()[1][2] == "'=1+1"
-    assert list(read(shapes / "fog", classes).values()) == [0, 1, 2, -1, 3, -1]
+    assert list(read(shapes / "fog", classes).values()) == [0, 1, 2, 3]
+    assert [bool(row[2]) for row in rows()[1:]] == [True, True, True, False, True, False]

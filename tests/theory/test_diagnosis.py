@@ -61,8 +61,9 @@ def test_blank_frames_are_far(shades, model):
 
 def test_the_run_the_file_and_no_labels_agree(model, shapes, of_erm, monkeypatch):
     from_file = diagnose(model, shapes / "fog")
-    assert (from_file.verdict, from_file.signatures) == (of_erm.verdict, of_erm.signatures)
-    assert from_file.estimated_accuracy == pytest.approx(of_erm.estimated_accuracy, abs=1e-4)
+    assert from_file.signatures == of_erm.signatures and from_file.in_doubt and of_erm.in_doubt
+    assert (from_file.estimated_from, of_erm.estimated_from) == ("predictions", "features")
+    assert of_erm.accuracy_range[0] < of_erm.check.accuracy <= of_erm.accuracy_range[1]
     monkeypatch.setattr(observation, "SAMPLE", 60)
     labelled, bare = (
         diagnose(model, f) for f in (shapes / "fog", flattened(shapes / "fog", "bare"))
@@ -81,10 +82,23 @@ def test_labels_on_some_images_give_a_check(model, shapes):
     assert (check.images, check.accuracy) == (40, hits / 40)
 
 
-def test_fifty_images_suffice(model, shapes):
-    assert diagnose(model, flattened(shapes / "paint", "fifty", 50)).verdict == "near"
-    with pytest.raises(InputError, match="has 49 images.*at least 50"):
-        diagnose(model, flattened(shapes / "paint", "fewer", 49))
+def test_a_small_batch_gets_what_can_be_said_of_it(model, good_run, shapes):
+    found = {n: diagnose(model, flattened(shapes / "paint", f"{n}", n)) for n in (1, 9, 24, 160)}
+    assert [each.verdict for each in found.values()] == ["shifted", "shifted", "near", "near"]
+    assert "too few to vouch for" in found[1].reason and "only 24 images" in found[24].notes[0]
+    widths = [np.ptp(each.accuracy_range) for each in found.values()]
+    assert widths[0] > widths[2] > widths[3]
+    assert diagnose(good_run.run, flattened(shapes / "fog", "fog", 12)).verdict != "near"
+    with pytest.raises(InputError, match="has 24 images.*at least 50"):
+        bound(good_run.run, target="24")
+    with pytest.raises(InputError, match="baseline has 9 images.*at least 20"):
+        diagnose(model, "24", baseline="9")
+
+
+def test_bound_has_the_verdict_and_the_estimate_of_diagnose(good_run, shapes, of_erm):
+    found = diagnose(good_run.run, shapes / "fog")
+    for name in ("verdict", "reason", "estimated_accuracy", "accuracy_range", "feature_shift"):
+        assert getattr(found, name) == getattr(of_erm, name)
 
 
 @pytest.mark.slow

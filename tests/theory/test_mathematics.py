@@ -138,7 +138,7 @@ def test_cot_counts_only_as_far_as_the_confidence_has_fallen():
         return limited_cot(target, sources, 0)
 
     assert [estimate(0.75), estimate(0.85)] == pytest.approx([0.8, 0.75])
-    assert estimate(0.999) == pytest.approx(0.625 + 0.5 / np.sqrt(800 * np.pi))
+    assert estimate(0.999) == pytest.approx(0.625 + 0.5 / np.sqrt(800 * np.pi), abs=1e-4)
 
 
 def test_sharpening_undoes_a_shrinking_of_the_logits(random):

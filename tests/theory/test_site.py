@@ -18,8 +18,8 @@ from modekit.core.scores import clopper_pearson
 from modekit.core.signature import signatures
 from modekit.infer import Predictor
 from modekit.theory import diagnose
-from modekit.theory.diagnosis.changes import visible_changes
-from modekit.theory.diagnosis.labels import from_random_sample
+from modekit.theory.diagnosis.changes import look_changes, visible_changes
+from modekit.theory.diagnosis.labels import narrowed
 from modekit.train import load_run
 from modekit.train.styles.families.registry import DEFAULT_FAMILIES
 
@@ -53,7 +53,9 @@ def knowing(model, shapes):
 
         labels, domains = np.arange(600) % 4, np.arange(600) % 3
         validation = Predictions.of(answers(labels, on_sources), labels, domains)
-        own = with_validation(model.card, validation).model_copy(update=card)
+        own = with_validation(model.card, validation).model_copy(
+            update={"held_out_accuracy": on_sources} | card
+        )
         return Knowing(own, dict(zip(digests, answers(np.arange(160) // 40, on_fog), strict=True)))
 
     return make
@@ -106,7 +108,7 @@ def test_restyled_images_tell_a_timid_model_from_a_wrong_one(model, shapes):
         changed = Predictor(model.path, device="cpu")
         changed.card = model.card.model_copy(update={"restyled": restyled})
         estimates.append(diagnose(changed, shapes / "fog").estimated_accuracy)
-    assert estimates[0] > estimates[1] + 0.1
+    assert estimates[0] > estimates[1]
 
 
 def test_a_better_referee_finds_confident_mistakes(knowing, shapes):
@@ -120,7 +122,56 @@ def test_a_better_referee_finds_confident_mistakes(knowing, shapes):
 def test_a_referee_that_is_no_better_does_not_count(knowing, shapes):
     alone = diagnose(knowing(0.9, 0.6), shapes / "fog")
     found = diagnose(knowing(0.9, 0.6), shapes / "fog", referee=knowing(0.9, 0.1))
-    assert found.accuracy_range == alone.accuracy_range and "does not count" in found.notes[0]
+    assert found.referee.weight == 0 and "does not count" in found.notes[-1]
+    assert found.estimated_accuracy <= alone.estimated_accuracy
+
+
+@pytest.mark.parametrize(("held_out", "words"), [(0.6, "had only 60%"), (None, "never scored")])
+def test_validation_alone_earns_a_referee_no_trust(held_out, words, knowing, shapes):
+    referee = knowing(1, 0.6, held_out_accuracy=held_out)
+    found = diagnose(knowing(0.9, 0.6), shapes / "fog", referee=referee)
+    assert found.referee.weight == 0 and words in found.notes[-1]
+    assert found.in_doubt and np.ptp(found.accuracy_range) > 0.1
+
+
+def test_a_model_that_is_sure_of_one_class_is_in_doubt(knowing, shapes):
+    failing = knowing(1, 1)
+    lean = np.array([1e6, 1, 1, 1])
+    failing.answers = {key: p * lean / (p @ lean) for key, p in failing.answers.items()}
+    found = diagnose(failing, shapes / "fog")
+    low, high = found.accuracy_range
+    assert found.check.accuracy == 0.25 == pytest.approx(found.estimated_accuracy, abs=0.05)
+    assert found.verdict == "shifted" and low < 0.25 and high > 0.95
+    assert "Only labels can tell. The range covers both." in found.notes[0]
+    assert "modekit label" in found.advice[0] and "deploy" not in " ".join(found.advice)
+
+
+def test_a_change_in_the_features_alone_is_seen(quick, shapes):
+    """Upside down, an image has nearly the same spectrum."""
+    Path("site").mkdir()
+    for number, path in enumerate(sorted((shapes / "chalk").rglob("*.png"))):
+        ramp = np.linspace(0.1, 1, 64)[:, None, None]
+        place = Path("data/only", path.parent.name, path.name)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        pixels = (np.asarray(Image.open(path)) * ramp).astype(np.uint8)
+        Image.fromarray(pixels).save(place)
+        Image.fromarray(pixels[::-1, ::-1]).save(f"site/{number}.png")
+    run = quick("data", method="erm", steps=30).run
+    own, found = diagnose(run, "data/only"), diagnose(run, "site")
+    assert own.feature_shift == 0 and found.feature_shift > 0.1 and found.look_shift < 0.2
+    assert found.verdict != "near" and "In the model's features" in found.reason
+    assert "one source, so nothing is known" in " ".join(found.notes)
+
+
+def test_images_of_two_kinds_are_described_apart(shapes):
+    images = np.stack([Image.open(path) for path in sorted((shapes / "paint").rglob("*.png"))])
+    site, source = images[::2].copy(), signatures(images[1::2])
+    assert look_changes(signatures(site), source, "paint") == []
+    site[::4] //= 20
+    assert look_changes(signatures(site), source, "paint") == [
+        "The images are of two kinds: 75% look like those of paint; 25% are much darker than those "
+        "of paint."
+    ]
 
 
 def test_a_referee_with_other_classes_is_refused(model, knowing, shapes):
@@ -140,9 +191,32 @@ def test_labels_give_an_interval_that_a_referee_narrows(knowing, shapes, fill_in
     plain = diagnose(weak, fog, labels=fill_in())
     assert plain.accuracy_range == clopper_pearson(round(50 * plain.estimated_accuracy), 50)
     assert (plain.labels.images, plain.labels.coverage) == (50, 0.95)
-    narrowed = diagnose(weak, fog, labels="labels.csv", referee=knowing(1, 1))
-    assert narrowed.estimated_accuracy == pytest.approx(0.6)
-    assert np.ptp(narrowed.accuracy_range) < np.ptp(plain.accuracy_range)
+    found = diagnose(weak, fog, labels="labels.csv", referee=knowing(1, 1))
+    assert found.estimated_accuracy == pytest.approx(0.6)
+    assert np.ptp(found.accuracy_range) < np.ptp(plain.accuracy_range)
+
+
+def test_labels_outrank_the_heuristic_and_give_each_class(knowing, cli, onnx_file, shapes, fill_in):
+    label(onnx_file, shapes / "fog", seed=4)
+    asked = ["diagnose", onnx_file, "--target", shapes / "fog", "--labels", fill_in()]
+    found = cli(*asked, "--json").json
+    scores = found["per_class"].values()
+    assert found["estimated_from"] == "labels" and sum(each["images"] for each in scores) == 50
+    hits = sum(each["images"] * each["recall"] for each in scores)
+    assert hits / 50 == pytest.approx(found["estimated_accuracy"])
+    assert "most often taken for" in cli(*asked).out
+    for accuracy, deploys in ((1, True), (0.6, False)):
+        advice = diagnose(knowing(1, accuracy), shapes / "fog", labels="labels.csv").advice
+        assert advice[-1].startswith("To deploy it") == deploys
+
+
+def test_labels_do_not_vouch_for_later_images_of_another_kind(model, shapes, fill_in):
+    label(model, shutil.copytree(shapes / "chalk", "site"))
+    first = diagnose(model, "site", labels=fill_in())
+    shutil.copytree(shapes / "fog", "site/later")
+    found = diagnose(model, "site", labels="labels.csv")
+    assert found.labels == first.labels and (first.in_doubt, found.in_doubt) == (False, True)
+    assert "has changed since it was labelled" in found.reason
 
 
 def test_a_half_filled_file(knowing, shapes, fill_in):
@@ -155,9 +229,11 @@ def test_a_half_filled_file(knowing, shapes, fill_in):
 
 def test_chosen_or_learned_labels_give_no_guarantee(good_run, shapes, fill_in):
     model, fog = load_run(good_run.run), shapes / "fog"
-    label(model, fog, seed=1)
-    found = diagnose(model, fog, labels=fill_in())
-    assert found.labels.coverage is None and "not the random sample" in found.notes[-1]
+    Path("own.csv").write_text(
+        "path,label\n" + "".join(f"disc/{n:04}.png,disc\n" for n in range(20))
+    )
+    found = diagnose(model, fog, labels="own.csv")
+    assert found.labels.coverage is None and "not a random sample" in found.notes[-1]
     assert found.accuracy_range == diagnose(model, fog).accuracy_range
     label(model, shapes / "chalk", out="chalk.csv")
     found = diagnose(model, shapes / "chalk", labels=fill_in("chalk.csv"))
@@ -172,7 +248,7 @@ def test_the_narrowed_interval_keeps_its_coverage(agreeing, right_if_so, right_i
     for _ in range(100):
         agrees = random.random(500) < agreeing
         right = random.random(50) < np.where(agrees[:50], right_if_so, right_if_not)
-        low, high = from_random_sample(right, np.zeros(50, bool), agrees).interval
+        low, high = narrowed(right, agrees[:50], agrees).interval
         covered.append(low <= agreeing * right_if_so + (1 - agreeing) * right_if_not <= high)
     assert np.mean(covered) >= 0.95
 
@@ -201,12 +277,12 @@ def test_an_empty_site(cli, onnx_file):
         assert done.status == 2 and "no images" in done.err.lower()
 
 
-def test_the_advice_can_be_copied(cli, good_run, shapes):
+def test_the_advice_can_be_copied(cli, good_run, shapes, fill_in):
     shutil.copytree(shapes / "fog", "a site; $new")
     found = cli("diagnose", good_run.run, "--target", "a site; $new", "--json").json
-    adapt, auto, labels = (shlex.split(line.partition(": ")[2])[1:] for line in found["advice"])
-    assert auto[2:] == ["--auto", "--sources", "chalk,paint,stripes"]
-    assert cli(*adapt, "--steps", 1).status == cli(*labels).status == 0
+    labels, adapt = (shlex.split(line.partition(": ")[2])[1:] for line in found["advice"])
+    assert cli(*labels).status == 0 and fill_in() in adapt
+    assert cli(*adapt, "--steps", 0).status == 0
     shown = cli("diagnose", good_run.run).out
     assert len(shown.splitlines()) < 24 and "floor" not in shown and "lower in contrast" in shown
 

@@ -91,7 +91,7 @@ def test_models_with_different_splits_are_compared_on_what_neither_learned(good_
 def adapted(good_run, shapes, fill_in):
     site = shutil.copytree(shapes / "fog", "lab/images")
     label(good_run.run, site)
-    result = adapt(good_run.run, target=site, labels=fill_in(), settings=SHORT)
+    result = adapt(good_run.run, target=site, labels=fill_in(), settings={"steps": 0})
     assert result.kept == "adapted"
     return result.run
 
@@ -103,10 +103,10 @@ def learned_labels(run):
 
 
 def test_adapting_again_holds_out_no_label_that_was_learned(adapted, shapes, fill_in):
-    label(adapted, "lab/images", count=60, out="more.csv")
-    again = adapt(adapted, labels=fill_in("more.csv"), settings=SHORT)
-    assert len(learned_labels(adapted)) == 25
-    assert len(learned_labels(again.run)) == again.after.site_labels == 30
+    label(adapted, "lab/images", count=30)
+    again = adapt(adapted, labels=fill_in(rows=range(50, 80)), settings={"steps": 0})
+    assert len(learned_labels(adapted)) == 50 and again.after.site_labels == 30
+    assert len(learned_labels(again.run)) == (80 if again.kept == "adapted" else 50)
 
 
 def test_an_adapted_site_is_known_by_its_images(adapted, shapes, traced_once):
@@ -117,7 +117,7 @@ def test_an_adapted_site_is_known_by_its_images(adapted, shapes, traced_once):
         Image.fromarray(np.array(Image.open(path))[::-1]).save(namesake / f"{number}.png")
     for model in (load_run(adapted), Predictor(file)):
         found = diagnose(model, copy, labels="labels.csv")
-        assert found.adapted and (found.labels.images, found.labels.coverage) == (25, 0.95)
+        assert found.adapted and (found.labels.images, found.labels.coverage) == (50, 0.95)
         assert not diagnose(model, namesake).adapted
     split, content = Run(adapted).split(), file.read_bytes()
     listed = [*split.ids, *split.digests, *learned_labels(adapted)]
@@ -135,4 +135,4 @@ def test_the_slower_of_two_adaptations_does_not_take_the_others_result(good_run,
     monkeypatch.setattr(adapting, "read_site", overtaken)
     with pytest.raises(InputError, match="already holds a run"):
         adapt(good_run.run, out="out", settings=SHORT | {"steps": 3})
-    assert load_run("out").settings.steps == 2
+    assert Run(Path("out")).manifest().adapt["given"]["steps"] == 2

@@ -1,8 +1,10 @@
 """The likely accuracy at a site, with a range that is as wide as the evidence is weak.
 
-The constants were chosen on the pairs that benchmarks/estimators.py marks as used for design.
+The constants were chosen on the sites that benchmarks/estimators.py and benchmarks/new_sites.py
+mark as used for design.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +16,7 @@ from modekit.theory.diagnosis.estimators import Calibration, limited_cot, sharpe
 from modekit.theory.diagnosis.observation import Observation
 from modekit.theory.diagnosis.references import Reference
 from modekit.theory.diagnosis.results import Referee
+from modekit.theory.diagnosis.second_opinion import SecondOpinion
 
 _SHARPENINGS = np.linspace(0, 1, 5)
 _USUAL_SHARPENING = 0.25
@@ -21,6 +24,8 @@ _EXTRA_DROP = 0.25
 _BANDWIDTH = 0.2  # in the logarithms of signatures
 _LEAST_MARGIN, _MARGIN_A_DROP, _MARGIN_IF_NOVEL = 0.03, 0.15, 0.05
 _LEAST_REFEREE_MARGIN, _MARGIN_A_DOUBT = 0.02, 0.25
+_SHARED_MISTAKES = 0.95  # a second opinion makes some of the same ones
+_MARGIN_AN_ERROR = 0.65
 _Z = 1.645
 _RESAMPLES = 20
 
@@ -42,19 +47,37 @@ def alone(
 ) -> tuple[Estimate, float, float]:
     """The site's estimate, the same for its nearest reference, and their gap's standard error.
 
-    `novel` says whether the site looks unlike every source.
+    They rest on the model's confidence. `novel` says whether the site differs from every source.
     """
-    answers = seen.predictions.probabilities
+    answers = calibration.applied(seen.predictions.probabilities)
     sharpening = _sharpening_for(card, calibration, seen.signatures)
     value = _estimate(answers, calibration, sharpening)
     margin = _LEAST_MARGIN + _MARGIN_A_DROP * max(0, calibration.accuracy - value)
     margin = _with_sampling(margin + _MARGIN_IF_NOVEL * novel, value, len(answers))
+    margin = _with_sampling(margin, calibration.accuracy, len(calibration.labels))
     # The site's classes may be as skewed as the answers. And without restyled images, nothing
     # tells a timid model from a wrong one.
     hopeful = sharpened(answers, calibration, sharpening if card.restyled else 1).max(axis=1).mean()
     high = max(value + margin, float(hopeful) + _LEAST_MARGIN)
     usual = _expected(nearest.probabilities, len(answers), calibration, sharpening, seed)
     return Estimate(value, max(0, value - margin), min(1, high)), *usual
+
+
+def at_another_site(
+    own: Estimate, opinions: Sequence[SecondOpinion], found: Predictions, held_out: float | None
+) -> Estimate:
+    """Confidence is no guide where the site differs, so second opinions may lower the estimate.
+
+    The range reaches up to what holds if the predicted mix of classes is true, and down to what
+    holds if the site mostly has the classes that the model misses. `held_out` is its accuracy on
+    sources that it had not learned, which the lower end never exceeds.
+    """
+    centred, hopeful = np.mean([each.beliefs(found) for each in opinions], axis=0).tolist()
+    value = min(own.value, _SHARED_MISTAKES * centred)
+    below = _with_sampling(_LEAST_MARGIN + _MARGIN_AN_ERROR * (1 - value), value, len(found))
+    high = max(value + _with_sampling(_MARGIN_IF_NOVEL, value, len(found)), hopeful + _LEAST_MARGIN)
+    low = min(value - below, 1 if held_out is None else held_out)
+    return Estimate(value, max(0, low), min(1, high))
 
 
 def _sharpening_for(card: Card, calibration: Calibration, signatures: Floats) -> float:
@@ -64,7 +87,7 @@ def _sharpening_for(card: Card, calibration: Calibration, signatures: Floats) ->
     errors, gaps = [], []
     site = np.log(np.median(signatures, axis=0) + 0.01)
     for each in card.restyled.values():
-        answers = unpack(each.answers, len(card.classes))
+        answers = calibration.applied(unpack(each.answers, len(card.classes)))
         estimates = [limited_cot(answers, calibration, value) for value in _SHARPENINGS]
         errors.append(np.abs(np.subtract(estimates, each.answers.accuracy)))
         gaps.append(np.sqrt(np.mean((np.log(each.signature.array() + 0.01) - site) ** 2)))
@@ -106,4 +129,5 @@ def with_referee(own: Estimate, referee: Referee, opinion: Floats, found: Predic
 
 
 def _with_sampling(margin: float, value: float, images: int) -> float:
-    return float(np.hypot(margin, _Z * np.sqrt(value * (1 - value) / images)))
+    share = (value * images + 1) / (images + 2)  # a handful of images is never certain
+    return float(np.hypot(margin, _Z * np.sqrt(share * (1 - share) / images)))

@@ -1,14 +1,15 @@
 """What to do next. Each line ends in a command to copy."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from modekit.core.console import command_line
-from modekit.core.data.reading import Reading, flags_of
+from modekit.core.data.reading import flags_of
 from modekit.core.data.site import Site
 from modekit.core.depth import PixelRange
 from modekit.core.files import StrPath
 from modekit.core.model import Model
-from modekit.core.run import Run, run_of
+from modekit.core.run import run_of
 from modekit.theory.diagnosis.results import Assessment
 
 
@@ -37,44 +38,30 @@ def advise(
                 *flags_of(at.reading),
             )
         ]
-    advice, strong = [], referee if found.referee and found.referee.weight else None
-    sure = bool(found.labels and found.labels.coverage)
-    untried = not found.adapted or (strong and found.referee and found.referee.independent)
-    if found.verdict != "near" and untried:
-        teacher = ["--teacher", _path_of(strong)] if strong else []
-        given = ["--labels", labels] if labels else []
-        why = "Adapt the model to the site" if run else "Adapt the RUN that this file came from"
-        advice.append(line(why, "adapt", run.path if run else "RUN", *site, *teacher, *given))
-        if run and not referee and model.card.method != "probe":
-            advice.append(
-                line("Train a stronger --referee and --teacher", *_auto(run, model, at.data))
-            )
-    if not sure:
-        anew = bool(labels) or any(each.labelled for each in model.card.adapted)
-        draw = ["--seed", seed + anew, "--out", f"labels-{seed + anew}.csv"] * bool(seed + anew)
-        advice.append(line("To be sure, label 50 images", "label", own, *site, *draw))
-    if found.verdict == "near" or not advice:
-        needed = flags_of({"pixel_range": at.reading.get("pixel_range"), "data": at.data})
-        advice.append(line("To deploy it", "export" if run else "serve", own, *needed))
+    advice, needed = [], flags_of({"pixel_range": at.reading.get("pixel_range"), "data": at.data})
+    sure = found.estimated_from == "labels"
+    draw: list[object] = (
+        ["--out", labels] if labels and Path(labels).suffix.lower() == ".csv" else []
+    )
+    draw += ["--seed", seed] * bool(seed)
+    if not found.in_doubt:
+        advice += [line("To be sure, label 50 images", "label", own, *site, *draw)] * (not sure)
+        return [*advice, line("To deploy it", "export" if run else "serve", own, *needed)]
+    start = (run.before_adapting() if found.adapted else run.path) if run else "RUN"
+    whose = "the model" if run else "the RUN that this file came from"
+    adapt: list[object] = ["adapt", start, *site]
+    if referee and found.referee and found.referee.weight and found.referee.independent:
+        adapt += ["--teacher", _path_of(referee)]
+    if labels and found.labels and found.labels.images > found.labels.learned:
+        advice.append(line(f"Adapt {whose} with these labels", *adapt, "--labels", labels))
+    else:
+        more = "more " * bool(labels or sure)
+        advice.append(line(f"Label 50 {more}images", "label", own, *site, *draw))
+        file = labels if "--out" in draw else "labels.csv"
+        advice.append(
+            line(f"Then adapt {whose}, and learn how good it is", *adapt, "--labels", file)
+        )
     return advice
-
-
-def _auto(run: Run, model: Model, data: StrPath | None) -> list[object]:
-    manifest = run.manifest()
-    some = manifest.settings.get("target") or manifest.settings.get("sources")
-    sources = ["--sources", ",".join(model.card.sources)] if some else []
-    read = {
-        k: v
-        for k, v in manifest.settings["data"].items()
-        if k in Reading.__annotations__ or k == "group_by"
-    }
-    return [
-        "train",
-        data or manifest.data,
-        "--auto",
-        *sources,
-        *flags_of({k: v for k, v in read.items() if v != "auto"}),
-    ]
 
 
 def _path_of(model: Model) -> object:

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from math import prod, sqrt
 
 import numpy as np
+from scipy.special import logit
+from scipy.stats import hypergeom
 
+from modekit.core.lineage import Mask
 from modekit.core.scores import Floats, Integers, auroc
 from modekit.theory.diagnosis.estimators import moved_by_chance
 
@@ -17,6 +20,8 @@ _LEAST_SEPARATION = 0.2  # of the AUROC from a half
 _LEAST_TINT = 0.12
 _LEAST_SCALE = 1.4
 _MOVED_MIX = 0.15
+_FALSE_ALARMS = 0.002  # of a check's rates, over all classes
+_LEAST_OF_A_KIND, _LEAST_SHARE_OF_A_KIND, _MOST_VARIANCE_WITHIN = 15, 0.15, 0.12
 _TINTS = {
     "redder": (1, -0.5, -0.5),
     "yellower": (0.5, 0.5, -1),
@@ -90,6 +95,46 @@ def _tint(new: Floats, old: Floats) -> str | None:
     return name if shift @ _TINTS[name] >= _LEAST_TINT and separation >= _LEAST_SEPARATION else None
 
 
+def two_kinds(signatures: Floats) -> Mask | None:
+    """The commoner kind, if a gap in brightness, tint or sharpness parts the images in two.
+
+    The widest split of one bell curve leaves 36% of its variance within the parts, and that of an
+    even spread 25%.
+    """
+    look, count = _Look.of(signatures), len(signatures)
+    least = max(_LEAST_OF_A_KIND, round(_LEAST_SHARE_OF_A_KIND * count))
+    if count < 2 * least:
+        return None
+    tints = [look.tint @ direction for direction in list(_TINTS.values())[:3]]
+    left, kind = _MOST_VARIANCE_WITHIN, None
+    for values in (np.log(look.brightness), np.log(look.detail), *tints):
+        ordered, sizes = np.sort(values - values.mean()), np.arange(least, count - least + 1)
+        between = np.cumsum(ordered)[sizes - 1] ** 2 * count / (sizes * (count - sizes))
+        within = 1 - between.max() / max(float(ordered @ ordered), 1e-12)
+        lower = values - values.mean() < ordered[sizes[between.argmax()]]
+        if within < left and visible_changes(signatures[lower], signatures[~lower]):
+            left, kind = within, lower if lower.mean() >= 0.5 else ~lower
+    return kind
+
+
+def look_changes(site: Floats, source: Floats, name: str) -> list[str]:
+    """A sentence or none. A median would hide a change that only some of the images have."""
+
+    def described(part: Floats) -> str:
+        words = visible_changes(part, source)
+        return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+    if (kind := two_kinds(site)) is not None and two_kinds(source) is None:
+        parts = (
+            f"{own.mean():.0%} are {words} than those of {name}"
+            if (words := described(site[own]))
+            else f"{own.mean():.0%} look like those of {name}"
+            for own in (kind, ~kind)
+        )
+        return [f"The images are of two kinds: {'; '.join(parts)}."]
+    return [f"The images are {words} than those of {name}."] if (words := described(site)) else []
+
+
 def resolution_change(new: tuple[int, int] | None, old: tuple[int, int] | None) -> list[str]:
     """A sentence or none, from the typical heights and widths of the files."""
     if not (new and old) or 1 / _LEAST_SCALE < sqrt(prod(new) / prod(old)) < _LEAST_SCALE:
@@ -107,6 +152,28 @@ def mix_change(predicted: Integers, usual: Floats, classes: Sequence[str]) -> li
         f"The mix of predicted classes differs: {classes[more]} has {shares[more]:.0%}, not "
         f"{usual[more]:.0%}, and {classes[less]} {shares[less]:.0%}, not {usual[less]:.0%}."
     ]
+
+
+def rate_changes(
+    counts: Integers, usual: Integers, classes: Sequence[str]
+) -> dict[str, tuple[float, float]]:
+    """Each class whose share of the predictions has clearly changed: from what, and to what.
+
+    Its odds must have doubled or halved, and pass Fisher's exact test.
+    """
+    total, usual_total, changed = int(counts.sum()), int(usual.sum()), {}
+    both, all_images = counts + usual, total + usual_total
+    chance = 2 * np.minimum(
+        hypergeom.cdf(counts, all_images, both, total),
+        hypergeom.sf(counts - 1, all_images, both, total),
+    )
+    odds = logit((counts + 0.5) / (total + 1)) - logit((usual + 0.5) / (usual_total + 1))
+    for label in np.flatnonzero((chance < _FALSE_ALARMS / len(classes)) & (abs(odds) > np.log(2))):
+        changed[classes[int(label)]] = (
+            float(usual[label] / usual_total),
+            float(counts[label] / total),
+        )
+    return changed
 
 
 def typical(signatures: Floats, count: int) -> Integers:

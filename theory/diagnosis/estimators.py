@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import bdtrc, softmax
 
 from modekit.core.card import Card, Validation
+from modekit.core.centring import sharpness
 from modekit.core.scores import Floats, Integers
 from modekit.theory.transport import plan
 
@@ -16,11 +17,15 @@ _LEAST_PROBABILITY = 1e-30
 
 @dataclass(frozen=True)
 class Calibration:
-    """The sources: a model's probabilities on labelled images, and their mix of classes."""
+    """The sources: a model's probabilities on labelled images, and their mix of classes.
+
+    The `probabilities` are calibrated on those images, by a factor of `sharpness` on the logits.
+    """
 
     probabilities: Floats
     labels: Integers
     class_mix: Floats
+    sharpness: float = 1
 
     @classmethod
     def of(cls, card: Card) -> "Calibration":
@@ -29,11 +34,14 @@ class Calibration:
             mix[list(source.class_counts)] += list(source.class_counts.values())
         found = [source.validation for source in sources if source.validation]
         rows = max(10, _MOST_CELLS // (len(found) * len(mix)))
-        return cls(
-            probabilities=np.concatenate([unpack(part, len(mix))[:rows] for part in found]),
-            labels=np.concatenate([part.labels.array()[:rows, 0] for part in found]),
-            class_mix=mix / mix.sum(),
-        )
+        logits = logarithms(np.concatenate([unpack(part, len(mix))[:rows] for part in found]))
+        labels = np.concatenate([part.labels.array()[:rows, 0] for part in found])
+        # A probe's temperature is for held-out sources, so it is too modest about the others.
+        factor = sharpness(logits, labels) if card.method == "probe" or card.site else 1
+        return cls(softmax(factor * logits, axis=1), labels, mix / mix.sum(), factor)
+
+    def applied(self, probabilities: Floats) -> Floats:
+        return softmax(self.sharpness * logarithms(probabilities), axis=1)
 
     @cached_property
     def accuracy(self) -> float:
@@ -94,14 +102,14 @@ def sharpened(probabilities: Floats, calibration: Calibration, sharpening: float
     A `sharpening` of 1 scales them back to the sources' margins, and 0 leaves them as they are.
     """
     scale = max(1, calibration.margin / _clear_margin(probabilities)) ** sharpening
-    return softmax(scale * _logarithms(probabilities), axis=1)
+    return softmax(scale * logarithms(probabilities), axis=1)
 
 
-def _logarithms(probabilities: Floats) -> Floats:
+def logarithms(probabilities: Floats) -> Floats:
     return np.log(probabilities.astype(np.float64).clip(min=_LEAST_PROBABILITY))
 
 
 def _clear_margin(probabilities: Floats) -> float:
     """The upper quartile of the gap between the two largest logits."""
-    second, first = np.partition(_logarithms(probabilities), -2, axis=1)[:, -2:].T
+    second, first = np.partition(logarithms(probabilities), -2, axis=1)[:, -2:].T
     return max(1e-6, float(np.quantile(first - second, 0.75)))

@@ -4,21 +4,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from modekit.core.data.site import Site, open_site
+from modekit.core.centring import Centring, source_features
+from modekit.core.comparison import columns_for, held_out_accuracy
+from modekit.core.data.site import Site, open_site, require_enough
 from modekit.core.files import StrPath
 from modekit.core.labelling.read import read_labels
 from modekit.core.loading import decode
 from modekit.core.model import Model
 from modekit.core.run import source_paths
-from modekit.core.scores import Floats
 from modekit.core.signature import signatures
 from modekit.theory.diagnosis.advice import advise
-from modekit.theory.diagnosis.assess import assess
+from modekit.theory.diagnosis.assess import Known, assess
 from modekit.theory.diagnosis.changes import typical
+from modekit.theory.diagnosis.estimators import Calibration
+from modekit.theory.diagnosis.history import append_check, read_history, usual_counts
 from modekit.theory.diagnosis.labels import measure_labels
 from modekit.theory.diagnosis.observation import Observation, lacking_range, observe
 from modekit.theory.diagnosis.referee import ask, require_same_classes, weigh
+from modekit.theory.diagnosis.references import LEAST_IMAGES
 from modekit.theory.diagnosis.results import Assessment
+from modekit.theory.diagnosis.second_opinion import SecondOpinion
 
 _SHOWN, _SHOWN_AMONG = 6, 48
 
@@ -30,38 +35,40 @@ def assess_site(
     seed: int,
     referee: Model | None = None,
     labels: StrPath | None = None,
+    history: StrPath | None = None,
 ) -> Assessment:
-    card = model.card
+    card, notes = model.card, list[str]()
     if referee:
         require_same_classes(card, referee.card)
+    earlier = [] if history is None else read_history(history, card)
     given = None if labels is None else read_labels(labels, site, card.classes)
-    sites = (
-        [site]
-        if baseline is None
-        else [site, open_site(baseline, card.classes, seed, site.reading)]
-    )
-    seen, *accepted = observed = [observe(model, each) for each in sites]
-    opinions: tuple[Floats, ...] = ()
-    judge, agrees, labelled, notes = None, None, None, list[str]()
+    sites = [site]
+    sites += [] if baseline is None else [open_site(baseline, card.classes, seed, site.reading)]
+    seen = observe(model, site, given.rows if given else None)
+    accepted = [observe(model, each) for each in sites[1:]]
+    for each in accepted:
+        count = len(each.paths)
+        require_enough(count, LEAST_IMAGES, f"The baseline has {count} images that can be read")
+    known = Known(_centring(model, site), held_out_accuracy(model), usual=usual_counts(earlier))
+    agrees = None
     if referee:
-        pairs = zip(sites, observed, strict=True)
-        opinions = tuple(ask(referee, card, at.dataset, own.predictions) for at, own in pairs)
-        judge, notes = weigh(model, referee, opinions[0], seen.predictions, site.data)
-        agrees = opinions[0].argmax(axis=1) == seen.predictions.predicted if judge.weight else None
+        known, notes = _with_referee(known, model, referee, sites, [seen, *accepted])
+        if known.referee and known.referee.weight:
+            agrees = known.opinions[0].argmax(axis=1) == seen.predictions.predicted
     if given:
-        labelled, doubts = measure_labels(model, site, seen, given, agrees)
-        notes += doubts
-    if seen.learned.any():
+        measured, doubts = measure_labels(card, seen, given, agrees)
+        known, notes = replace(known, labels=measured), notes + doubts
+    found = assess(card, seen, next(iter(accepted), None), seed, known)
+    if seen.learned.any() and not (found.labels and found.labels.learned):
         notes.append(
             f"The model was trained or validated on {seen.learned.sum()} of the "
             f"{len(seen.paths)} sampled images. No measured accuracy includes them."
         )
     if seen.adapted:
         notes.append(
-            "The model was adapted to this site, so these are not the figures of an unseen domain. "
-            "Adapting raises the confidence, which flatters an estimate without labels."
+            "The model was adapted to this site, so these are not the figures of an unseen domain."
+            + " Adapting flatters an estimate without labels." * (found.estimated_from != "labels")
         )
-    found = assess(card, seen, next(iter(accepted), None), seed, judge, opinions, labelled)
     usual = _typical(accepted[0]) if accepted else _typical_of_source(model, found.nearest)
     found = replace(
         found,
@@ -69,9 +76,32 @@ def assess_site(
         adapted=seen.adapted,
         typical_images=(_typical(seen), usual),
     )
+    if history is not None:
+        check = append_check(history, card, found, watched=bool(accepted or known.usual))
+        found = replace(found, history=[*earlier, check])
     return replace(
         found, advice=advise(found, model, referee, labels, seed, site, lacking_range(seen, card))
     )
+
+
+def _centring(model: Model, site: Site) -> Centring | None:
+    features = source_features(model, site.data)
+    return Centring(features, len(model.card.classes)) if features else None
+
+
+def _with_referee(
+    known: Known, model: Model, referee: Model, sites: list[Site], observed: list[Observation]
+) -> tuple[Known, list[str]]:
+    pairs, site = zip(sites, observed, strict=True), sites[0]
+    answers = [ask(referee, at.dataset, own.predictions) for at, own in pairs]
+    columns = columns_for(model.card.classes, referee.card, "referee")
+    opinions = tuple(each.probabilities[:, columns] for each in answers)
+    judge, notes = weigh(model, referee, opinions[0], observed[0].predictions, site.data)
+    second = None
+    if judge.weight < 1 and any(source.validation for source in referee.card.sources.values()):
+        own = SecondOpinion.of(answers[0], Calibration.of(referee.card), _centring(referee, site))
+        second = SecondOpinion(own.centred[:, columns], own.plain[:, columns])
+    return replace(known, referee=judge, opinions=opinions, second=second), notes
 
 
 def _typical(seen: Observation) -> list[str]:

@@ -3,13 +3,14 @@
 import numpy as np
 
 from modekit.core.card import Card
-from modekit.core.comparison import columns_for, compare
+from modekit.core.comparison import compare, held_out_accuracy, trust
 from modekit.core.data.dataset import DomainDataset, name_key
 from modekit.core.errors import InputError, listing
 from modekit.core.files import StrPath
 from modekit.core.model import Model
-from modekit.core.predictions import Predictions, predict_rows
+from modekit.core.predictions import Predictions
 from modekit.core.scores import Floats
+from modekit.theory.diagnosis.observation import predict_all
 from modekit.theory.diagnosis.results import Referee
 
 _LEAST_HALVINGS, _ENOUGH_HALVINGS = 0.5, 1.25
@@ -23,32 +24,36 @@ def require_same_classes(card: Card, referee: Card) -> None:
         )
 
 
-def ask(referee: Model, card: Card, dataset: DomainDataset, found: Predictions) -> Floats:
-    """The referee's probabilities for a sample's images, in the order of the model's classes."""
-    answers = predict_rows(
-        referee, dataset, found.rows, "Asking the referee", keep_probabilities=True
-    )
+def ask(referee: Model, dataset: DomainDataset, found: Predictions) -> Predictions:
+    """The referee's predictions for a sample's images, with its own order of the classes."""
+    answers = predict_all(referee, dataset, found.rows, "Asking the referee")
     for failure in answers.failures:
         raise InputError(f"The referee cannot read {failure.path}: {failure.message}.")
-    return answers.probabilities[:, columns_for(card.classes, referee.card, "referee")]
+    return answers
 
 
 def weigh(
     model: Model, referee: Model, opinion: Floats, found: Predictions, data: StrPath | None = None
 ) -> tuple[Referee, list[str]]:
-    """By the two models' mistakes on the sources."""
-    card, other, notes, weight = model.card, referee.card, [], 0.0
-    if (scores := compare(model, referee, data)) is None:
+    """By its accuracy on held-out sources, and by the two models' mistakes in validation."""
+    card, other, notes, weight = model.card, referee.card, [], trust(referee)
+    if weight < 1:
+        held_out = held_out_accuracy(referee)
+        why = "was never scored" if held_out is None else f"had only {held_out:.0%}"
+        notes.append(
+            f"The referee {why} on held-out sources, so {_counts(weight)} as it stands. At a site "
+            "that differs, its predictions are centred, and enter beside the model's own."
+        )
+    if weight and (scores := compare(model, referee, data)) is None:
+        weight = 0
         notes.append("The referee does not count, as it shares no source with the model.")
-    else:
-        weight = float(np.interp(scores.halvings, [_LEAST_HALVINGS, _ENOUGH_HALVINGS], [0, 1]))
-        if weight < 1:
-            counts = f"counts {weight:.0%}" if weight else "does not count"
-            notes.append(
-                f"The referee {counts}: on the sources' {scores.images:,} validation images "
-                f"its accuracy is {scores.other:.1%}, and the model's {scores.accuracy:.1%}. "
-                "To count fully, it must make far fewer mistakes there."
-            )
+    elif weight and scores and scores.halvings < _ENOUGH_HALVINGS:
+        weight *= float(np.interp(scores.halvings, [_LEAST_HALVINGS, _ENOUGH_HALVINGS], [0, 1]))
+        notes.append(
+            f"On the sources' {scores.images:,} validation images the referee has "
+            f"{scores.other:.1%}, and the model {scores.accuracy:.1%}, so {_counts(weight)}. "
+            "To count fully, it must make far fewer mistakes there."
+        )
     related = _taught(other, card) or _taught(card, other)
     if related:
         notes.append(
@@ -61,6 +66,10 @@ def weigh(
         confidence=float(opinion.max(axis=1).mean()),
         independent=not related,
     ), notes
+
+
+def _counts(weight: float) -> str:
+    return f"it counts {weight:.0%}" if weight else "it does not count"
 
 
 def _taught(teacher: Card, student: Card) -> bool:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from modekit.core.card import Card
-from modekit.core.errors import InputError
 from modekit.core.images import typical_size
 from modekit.core.scores import Floats
 from modekit.theory import transport
@@ -14,7 +13,7 @@ from modekit.theory.diagnosis.estimators import Calibration, unpack
 from modekit.theory.diagnosis.observation import Observation
 from modekit.theory.transport import SourceDistance
 
-_LEAST_SOURCE_IMAGES = 20
+LEAST_IMAGES = 20
 _LEAST_FLOOR = 0.01  # above the rounding of stored signatures, for a source of equal images
 
 
@@ -32,10 +31,10 @@ class Reference:
 def of_sources(card: Card, calibration: Calibration) -> dict[str, Reference]:
     references = {}
     for name, source in card.sources.items():
-        if source.signatures.rows >= _LEAST_SOURCE_IMAGES:
+        if source.signatures.rows >= LEAST_IMAGES:
             probabilities = calibration.probabilities
-            if source.validation and source.validation.images >= _LEAST_SOURCE_IMAGES:
-                probabilities = unpack(source.validation, len(card.classes))
+            if source.validation and source.validation.images >= LEAST_IMAGES:
+                probabilities = calibration.applied(unpack(source.validation, len(card.classes)))
             mix = np.array(
                 [source.class_counts.get(label, 0) for label in range(len(card.classes))]
             )
@@ -46,11 +45,6 @@ def of_sources(card: Card, calibration: Calibration) -> dict[str, Reference]:
                 size=source.file_size,
                 class_mix=mix / mix.sum(),
             )
-    if not references:
-        raise InputError(
-            f"No source of this model has the {_LEAST_SOURCE_IMAGES} images that a comparison "
-            "needs. Train on more, or compare with --baseline FOLDER."
-        )
     return references
 
 
@@ -58,12 +52,14 @@ def of_baseline(baseline: Observation, calibration: Calibration) -> dict[str, Re
     found = baseline.predictions
     mix = np.bincount(found.predicted, minlength=len(calibration.class_mix)) / len(found)
     size = typical_size(baseline.paths)
-    return {"baseline": Reference(baseline.signatures, found.probabilities, 1.0, size, mix)}
+    probabilities = calibration.applied(found.probabilities)
+    return {"baseline": Reference(baseline.signatures, probabilities, 1.0, size, mix)}
 
 
 def distances_to(
     references: dict[str, Reference], signatures: Floats, seed: int
 ) -> dict[str, SourceDistance]:
+    signatures = np.repeat(signatures, 2, axis=0) if len(signatures) == 1 else signatures
     samples: Sequence[Floats] = [signatures, *(each.signatures for each in references.values())]
     size = min(map(len, samples)) // 2
     floor, distances = transport.floor(signatures, size, seed=seed), {}

@@ -9,6 +9,7 @@ from modekit.core.pages import data_url
 from modekit.core.pictures import figure
 from modekit.core.scores import Floats
 from modekit.theory.bound.results import CurvePoint
+from modekit.theory.diagnosis.results import PastCheck
 from modekit.theory.transport import SourceDistance
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 _POINTS_DRAWN = 250
 _MOST_IN_LEGEND = 12
+_MOST_RATES, _MOST_TICKS = 6, 8
 
 
 def _png(canvas: "Figure") -> str:
@@ -59,6 +61,30 @@ def style_map(clouds: dict[tuple[str, str], Floats]) -> str:
                 drawn[dots] = kind if kind == name else f"{kind}: {_short(name)}"
         axes.set(xlabel="first principal axis", ylabel="second principal axis")
         canvas.legend(drawn, drawn.values(), loc="outside right upper", frameon=False)
+        return _png(canvas)
+
+
+def history(checks: list[PastCheck]) -> str:
+    """The checks in their order. Of many classes, those whose rates vary most."""
+    places, flagged = range(len(checks)), any(each.unknown is not None for each in checks)
+    rates = {name: [each.share(name) for each in checks] for name in checks[-1].predicted}
+    names = sorted(rates, key=lambda name: -np.ptp(rates[name]))[:_MOST_RATES]
+    with figure(7, 1.7 * (3 + flagged) + 0.6) as canvas:
+        panels = canvas.subplots(3 + flagged, sharex=True)
+        values = np.array([(each.estimated_accuracy, *each.accuracy_range) for each in checks]).T
+        panels[0].errorbar(places, values[0], abs(values[1:] - values[0]), fmt="o-", capsize=2)
+        panels[1].plot(places, [each.look_shift for each in checks], "o-")
+        lines = [panels[2].plot(places, rates[name], "o-")[0] for name in names]
+        panels[2].legend(lines, map(_short, names), bbox_to_anchor=(1, 1), loc=2, frameon=False)
+        if flagged:
+            panels[3].plot(places, np.array([each.unknown for each in checks], float), "o-")
+        titles = "Estimated accuracy", "Change of the look", "Predicted classes", "Unknown images"
+        for axes, title in zip(panels, titles, strict=False):
+            axes.set_title(title, loc="left", fontsize=10)
+            axes.set_ylim(-0.04, 1.04)
+            axes.yaxis.set_major_formatter("{x:.0%}")
+        ticks = places[:: 1 + (len(checks) - 1) // _MOST_TICKS]
+        panels[-1].set_xticks(ticks, [f"{checks[i].time:%Y-%m-%d}" for i in ticks], rotation=30)
         return _png(canvas)
 
 

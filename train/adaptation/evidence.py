@@ -1,6 +1,6 @@
 """Whether adapting did harm, as far as the sources and the site's held-out images can tell."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import sqrt
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from modekit.core.model import Model
 from modekit.core.predictions import Predictions, predict_rows
-from modekit.core.scores import clopper_pearson
+from modekit.core.scores import ClassScore
 from modekit.train.adaptation.job import Job
 
 _MOST_SOURCE_LOSS = 0.03
@@ -20,10 +20,12 @@ class AdaptScores:
 
     Attributes:
         source_accuracy: On the sources' validation images.
-        site_accuracy: On the half of the labels that was not learned from.
+        site_accuracy: On the labels, each by a model that had not learned it.
         site_interval: Its 95% interval, if the labels were drawn at random.
         site_labels: The number of those labels.
         teacher_agreement: On the site's held-out images.
+        per_class: On the same labels.
+        predicted: Each class's share of the predictions at the site.
     """
 
     source_accuracy: float | None
@@ -31,6 +33,8 @@ class AdaptScores:
     site_interval: tuple[float, float] | None
     site_labels: int
     teacher_agreement: float | None
+    per_class: dict[str, ClassScore] = field(default_factory=dict)
+    predicted: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -40,16 +44,6 @@ class Evidence:
     validation: Predictions | None
     right: NDArray[np.bool_]
     agrees: NDArray[np.bool_]
-
-    def scores(self) -> AdaptScores:
-        hits, count = int(self.right.sum()), len(self.right)
-        return AdaptScores(
-            source_accuracy=self.validation.accuracy if self.validation else None,
-            site_accuracy=hits / count if count else None,
-            site_interval=clopper_pearson(hits, count) if count else None,
-            site_labels=count,
-            teacher_agreement=float(self.agrees.mean()) if len(self.agrees) else None,
-        )
 
 
 def gather(model: Model, job: Job) -> Evidence:
@@ -85,12 +79,3 @@ def _falls(before: NDArray[np.bool_], after: NDArray[np.bool_]) -> bool:
     """By more than one standard error of the paired difference."""
     lost, gained = int((before & ~after).sum()), int((~before & after).sum())
     return lost - gained > sqrt(lost + gained)
-
-
-def unchecked(scores: AdaptScores) -> list[str]:
-    notes = []
-    if scores.site_accuracy is None:
-        notes.append("Without --labels, the accuracy at the site was not checked.")
-    if scores.source_accuracy is None:
-        notes.append("Without the sources' images, the accuracy on the sources was not checked.")
-    return notes

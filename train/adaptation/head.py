@@ -1,14 +1,14 @@
-"""Adapting a probe, by fitting its head again, tied to the parent's."""
+"""Teaching a probe: its head is fitted again, tied to the parent's."""
 
 import time
 from copy import deepcopy
 
 import numpy as np
-import torch
 from scipy.special import log_softmax, softmax
 
 from modekit.core.scores import UNLABELLED, Floats, Integers
 from modekit.train.adaptation.job import Adapted, Job
+from modekit.train.adaptation.views import head_of, set_head
 from modekit.train.data.examples import RowSource
 from modekit.train.data.vectors import Digests
 from modekit.train.probe.features import CachedModel
@@ -35,8 +35,7 @@ def adapt_head(job: Job, parent: CachedModel) -> Adapted:
         known.append(Labelled(inputs, labels, np.full(len(rows), 1 / len(rows))))
     rows = site.draws()
     inputs = features(site.shard.keys["digest"], site.shard.pixels, rows)
-    weight, bias = (each.detach().cpu().numpy() for each in parent.head.parameters())
-    head = start = np.vstack([weight.T, bias]) / card.temperature
+    head = start = head_of(job.parent.method, card.temperature)
     for _ in range(_ROUNDS):
         labels, weights = _answers(job, rows, softmax(logits_of(head, inputs), axis=1))
         parts = [*known, Labelled(inputs, labels, job.options.site_weight * weights / len(rows))]
@@ -44,8 +43,7 @@ def adapt_head(job: Job, parent: CachedModel) -> Adapted:
         if data.weights.any():
             [head] = Regression(data).path(start, [job.settings.options["strength"] or _STRENGTH])
 
-    method, solved = deepcopy(job.parent.method), torch.from_numpy(card.temperature * head)
-    method.classifier.head.load_state_dict({"weight": solved[:-1].T, "bias": solved[-1]})
+    set_head(method := deepcopy(job.parent.method), head, card.temperature)
     losses = -log_softmax(logits_of(head, data.features), axis=1)
     return Adapted(
         method,

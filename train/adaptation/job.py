@@ -17,7 +17,11 @@ from modekit.train.runs.load import TrainedModel
 
 @dataclass(frozen=True)
 class Job:
-    """`sources` is None where their images are gone."""
+    """`sources` is None where their images are gone.
+
+    `trains` is whether the user asked for steps, or for none. Without the `portfolio`, training is
+    the only remedy.
+    """
 
     run: Run
     settings: Settings
@@ -27,6 +31,8 @@ class Job:
     site: SiteImages
     teaching: Teaching | None
     inherited: Lineage
+    trains: bool | None
+    portfolio: bool
 
     @property
     def teacher_weight(self) -> float:

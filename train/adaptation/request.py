@@ -33,7 +33,10 @@ class AdaptOptions(Options):
 
 
 class Request(BaseModel):
-    """As `run.json` keeps it, with absolute paths. `inputs` is a digest of what they held."""
+    """As `run.json` keeps it, with absolute paths. `inputs` is a digest of what they held.
+
+    An adaptation that an earlier release began has no `portfolio`, and ends as it would have.
+    """
 
     parent: str | None
     target: str | None
@@ -43,6 +46,12 @@ class Request(BaseModel):
     given: Flat
     reading: dict[str, Any] = {}
     inputs: str | None = None
+    portfolio: bool = False
+
+    @property
+    def trains(self) -> bool | None:
+        """Whether steps were asked for, or none. None leaves it to the evidence."""
+        return str(self.given["steps"]) != "0" if "steps" in self.given else None
 
     def options(self) -> AdaptOptions:
         own = {key: v for key, v in self.given.items() if key in AdaptOptions.model_fields}
@@ -54,6 +63,8 @@ class Request(BaseModel):
     def settings(self, parent: Settings, sources: tuple[str, ...], adapted: bool) -> Settings:
         """`adapted` says whether the parent is, so that its learning rate is for this already."""
         given = {key: v for key, v in self.given.items() if key not in AdaptOptions.model_fields}
+        if self.trains is False:
+            del given["steps"]
         if fixed := [key for key in given if key.startswith(_OF_THE_PARENT)]:
             raise InputError(f"adapt does not let you set {listing(fixed)}.")
         data = {key: value for key, value in parent.flat().items() if key.startswith("data.")}
@@ -66,6 +77,7 @@ class Request(BaseModel):
             inherited["optimizer.lr"] *= _LR_FACTOR
         if families := [name for name in parent.options.get("families", ()) if name in FAMILIES]:
             inherited |= {"families": families, "keep": parent.options["keep"]}
+            inherited["geometry"] = parent.options.get("geometry", ())
         return resolve(merge(inherited, _RECIPE, given))
 
     def resumed(self, run: Run) -> "Request":
@@ -74,7 +86,9 @@ class Request(BaseModel):
             raise InputError(f"'modekit adapt' did not begin {run.path}. Give another --out.")
         stored = Request.model_validate(asked)
         old, new = (
-            each.model_dump(exclude={"given", "data", "reading"}) | each.given | each.reading
+            each.model_dump(exclude={"given", "data", "reading", "portfolio"})
+            | each.given
+            | each.reading
             for each in (stored, self)
         )
         again = {key: str(value) for key, value in new.items() if value is not None}

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,10 +17,8 @@ from modekit.core.labelling.read import read_labels
 from modekit.core.lineage import Lineage
 from modekit.core.run import Run, open_run, remember
 from modekit.core.stopping import interruptible
-from modekit.train.adaptation import evidence
-from modekit.train.adaptation.head import adapt_head
 from modekit.train.adaptation.job import Job
-from modekit.train.adaptation.network import adapt_network
+from modekit.train.adaptation.portfolio import Portfolio
 from modekit.train.adaptation.request import Request, resume_command
 from modekit.train.adaptation.result import AdaptResult, finish
 from modekit.train.adaptation.site import read_site
@@ -54,17 +53,19 @@ def adapt(
     resume: bool = False,
     **reading: Unpack[Reading],
 ) -> AdaptResult:
-    """Fine-tune a run on a site's unlabelled images.
+    """Adapt a run to a site. With labels, they choose among several remedies and score the best.
 
     Args:
         run: The parent. By default the last one finished from this folder.
         target: The site: any folder of images, or a domain of the run's data. By default the
             run's own target. Its folders' names are never read as labels.
-        teacher: A run or an ONNX file, whose answers on the site are learned.
-        labels: A CSV file from `label`. Half is learned from, and half checks the result.
+        teacher: A run or an ONNX file, whose answers on the site are learned. It must have done
+            well on held-out sources, or have been adapted to this site with labels.
+        labels: A CSV file from `label`. All are learned, and scored by cross-validation.
         out: A new or empty folder for the run. By default one under `runs/`.
         data: The new place of the sources' data set, if it has moved.
-        settings: By the keys of `--set`, such as `steps`, `device` or `most_images`.
+        settings: By the keys of `--set`, such as `device` or `most_images`. `steps` has the
+            network trained in any case, and 0 in none.
         resume: Go on with the adaptation at `out`, or with the newest.
         reading: How to read the site and its labels, as for `check`. The run keeps a `pixel_range`.
 
@@ -80,7 +81,8 @@ def adapt(
     paths = {"parent": run, "target": target, "teacher": teacher, "labels": labels, "data": data}
     places = {key: path and _absolute(path) for key, path in paths.items()}
     request = Request.model_validate(
-        places | {"given": gather(None, None, settings or {}), "reading": reading}
+        places
+        | {"given": gather(None, None, settings or {}), "reading": reading, "portfolio": True}
     )
     if earlier := find_run(out, lambda manifest: bool(manifest.adapt)) if resume else None:
         request = request.resumed(earlier)
@@ -117,20 +119,19 @@ def _adapt(request: Request, out: StrPath | None, resuming: bool) -> AdaptResult
     seen = own + Lineage.of(teacher.model) if teacher else own
     keep: Keep = "scratch" if probe else "stored"
     site = read_site(whole, labels, card.frame, options.most_images, cache, keep, seen)
-    teaching = consult(teacher, site, parent, request.data) if teacher else None
+    teaching = consult(teacher, site, parent, request.data, request.portfolio) if teacher else None
     del teacher  # its network
 
     with folder.claimed(out, "adapted", resuming) as run, interruptible(resume_command(run.path)):
         if run.finished:  # by another process that resumed it, while this one read the images
             return stored_result(run, AdaptResult)
-        job = Job(
-            run, settings, options, parent, sources, site, teaching, seen if teaching else own
-        )
+        plan = seen if teaching else own, request.trains, request.portfolio
+        job = Job(run, settings, options, parent, sources, site, teaching, *plan)
         _begin_or_check(job, request)
         log.info("Run: %s", run.path)
-        before = evidence.gather(probe or parent, job)
-        adapted = adapt_head(job, probe) if probe else adapt_network(job)
-        return finish(job, adapted, before, evidence.gather(adapted.model, job))
+        began = time.perf_counter()
+        portfolio = Portfolio(job, probe or parent, parent.source_features(request.data))
+        return finish(portfolio, portfolio.outcome(), time.perf_counter() - began)
 
 
 def _with_range(parent: TrainedModel, given: GivenRange, data: str | None) -> TrainedModel:
@@ -159,7 +160,7 @@ def _sources(
     images = RunImages(parent.run, card.frame, request.data)
     if request.data is None and not images.present:
         gone = f"The sources' images, such as {images.paths[0]}, are not there"
-        if not (request.teacher or request.labels):
+        if not (request.teacher or request.labels or (parent.run / Run.FEATURES).is_file()):
             raise InputError(
                 f"{gone}. Name their new place with --data. Without them, adapt can still learn "
                 "from a --teacher or from --labels."
@@ -179,7 +180,7 @@ def _sources(
 def _begin_or_check(job: Job, request: Request) -> None:
     run, parent, site = job.run, job.parent, job.site
     split = record_of(job.sources) if job.sources else parent.run.split()
-    teacher = job.teaching and job.teaching.record.digest
+    teacher = job.teaching and job.teaching.record and job.teaching.record.digest
     images = site.shard.keys["digest"].tolist(), site.labels.tolist()
     seen = [*images, split.model_dump(exclude={"ids"}), teacher, bool(job.sources)]
     inputs = hashlib.sha256(ascii([*seen, folder.model_digest(parent.run.path)]).encode())

@@ -10,11 +10,12 @@ from modekit.core.data.dataset import DomainDataset
 from modekit.core.data.site import SAMPLE, Site, require_enough
 from modekit.core.images import Frame
 from modekit.core.labelling.read import SiteLabels
-from modekit.core.lineage import Images, Lineage, Use
+from modekit.core.lineage import Images, Lineage, Mask, Use
 from modekit.core.loading import to_hex
 from modekit.core.scores import UNLABELLED, Integers
 from modekit.train.data.cache import Keep, Shard, load_shard
 
+_LEAST_IMAGES = 20
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 200
 _LABELLED_SHARE, _MOST_REPEATS = 0.25, 8
 
@@ -23,8 +24,9 @@ _LABELLED_SHARE, _MOST_REPEATS = 0.25, 8
 class SiteImages:
     """The readable images of a sample. `labels` come from `--labels`, never from the folders.
 
-    `learned` and `held_out` are rows of `dataset`. The latter has half of the labels, and none
-    that a parent or a teacher has seen. `sample` are the rows that a diagnosis reads.
+    `rows` of `dataset` are its different images. Training divides them into `learned` and
+    `held_out`. The latter has half of the labels, and none that a parent or a teacher has seen.
+    `sample` are the rows that a diagnosis reads. `drawn` and `skipped` are as in `SiteLabels`.
     """
 
     name: str
@@ -34,12 +36,14 @@ class SiteImages:
     learned: Integers
     held_out: Integers
     sample: Integers
+    rows: Integers
+    drawn: Mask
+    skipped: int
 
-    def lineage(self, frame: Frame, learned: bool) -> Lineage:
-        """What a model has seen of them, whose weights have `learned` the labels or not."""
-        keys, labelled = self.shard.keys[self.learned], self.labels[self.learned] != UNLABELLED
-        uses = tuple(np.where(labelled & learned, Use.LEARNED, Use.UNLABELLED).tolist())
-        ids, digests = (tuple(to_hex(keys[name])) for name in ("id", "digest"))
+    def lineage(self, frame: Frame, learned: Integers) -> Lineage:
+        """What a model has seen of them, that has `learned` the labels of some rows."""
+        uses = tuple(np.where(np.isin(self.rows, learned), Use.LEARNED, Use.UNLABELLED).tolist())
+        ids, digests = (tuple(to_hex(self.shard.keys[self.rows][k])) for k in ("id", "digest"))
         return Lineage((Images(frame, ids, digests, uses, Path(self.name).name),))
 
     def labelled(self, rows: Integers) -> Integers:
@@ -63,8 +67,9 @@ def read_site(
 ) -> SiteImages:
     """`seen` is the lineage of the parent and the teacher."""
     labels = np.full(len(site.dataset), UNLABELLED)
+    drawn = np.zeros(len(labels), bool)
     if given:
-        labels[given.rows] = given.labels
+        labels[given.rows], drawn[given.rows] = given.labels, given.drawn
     wanted = labels != UNLABELLED
     wanted[site.order[: most + _MOST_HELD_OUT]] = True
     dataset, labels = site.dataset.where(wanted), labels[wanted]
@@ -80,17 +85,17 @@ def read_site(
     by_label = np.argsort(labels == UNLABELLED, kind="stable")
     digests, firsts = np.unique(shard.keys["digest"][by_label], return_index=True)
     rows = by_label[firsts[digests != 0]]
-    require_enough(len(rows), f"{site.name} has {len(rows)} different images that can be read")
+    finding = f"{site.name} has {len(rows)} different images that can be read"
+    require_enough(len(rows), _LEAST_IMAGES, finding)
     labelled, others = rows[labels[rows] != UNLABELLED], rows[labels[rows] == UNLABELLED]
     spare = max(min(_MOST_HELD_OUT, int(_HELD_OUT_SHARE * len(others))), len(others) - most)
     fresh = labelled[~seen.has_seen(shard.keys[labelled], frame)]
     checking = np.concatenate([fresh[::2], fresh[1::2]])[: (len(labelled) + 1) // 2]
     learned = np.concatenate([labelled[~np.isin(labelled, checking)], others[spare:]])
     held_out = np.concatenate([checking, others[:spare]])
-    log.info(
-        "Site: %s; %d images to learn from, and %d held out",
-        site.name,
-        *map(len, (learned, held_out)),
-    )
+    log.info("Site: %s; %d images, %d with a label", site.name, len(rows), len(labelled))
     sample = np.isin(np.flatnonzero(wanted), site.order[:SAMPLE]) & (shard.keys["id"] != 0)
-    return SiteImages(site.name, dataset, shard, labels, learned, held_out, np.flatnonzero(sample))
+    split = learned, held_out, np.flatnonzero(sample), rows
+    return SiteImages(
+        site.name, dataset, shard, labels, *split, drawn[wanted], given.skipped if given else 0
+    )

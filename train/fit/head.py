@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from modekit.core import centring
 from modekit.core.console import log
 from modekit.core.errors import InputError
 from modekit.core.predictions import Predictions
@@ -109,6 +110,7 @@ class Head(Learner):
         shares = np.bincount(domains, balancing_weights(labels, domains, settings.data.balance))
         card = full_card(settings, sources, shares, temperature, validation)
         card = write_model(run, self._method.state_dict(), Description(), card)
+        self._features(sources).store(run)
         fitted = own if len(own := np.intersect1d(rows, sources.training)) else rows
         figures = {
             "final_loss": F.cross_entropy(
@@ -119,6 +121,14 @@ class Head(Learner):
         }
         model = features.CachedModel(card, [member.cache for member in self.members], head)
         return Fitted(model, validation, figures, seconds)
+
+    def _features(self, sources: Sources) -> centring.SourceFeatures:
+        """With these the run referees itself at a new site, and adapts to it."""
+        rows = np.union1d(sources.training, sources.validation)
+        rows = rows[centring.sample_rows(*sources.columns(rows), np.isin(rows, sources.validation))]
+        found = np.hstack([member.features(sources, rows) for member in self.members])
+        validate = np.isin(rows, sources.validation)
+        return centring.SourceFeatures(found, *sources.columns(rows), validate)
 
     def cost(self, classes: int, domains: int) -> Cost:
         method = (

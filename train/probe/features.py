@@ -12,7 +12,7 @@ from torch import nn
 
 from modekit.core.card import Card
 from modekit.core.images import Pixels
-from modekit.core.model import Probabilities
+from modekit.core.model import Outputs, Probabilities
 from modekit.train.data.augment import to_float
 from modekit.train.data.vectors import VectorCache, Vectors
 from modekit.train.hardware.cpu import OneDnnLinear
@@ -72,7 +72,11 @@ class CachedModel:
     head: nn.Linear
 
     def probabilities(self, images: Pixels) -> Probabilities:
-        return self.answers(np.hstack([cache(images) for cache in self.caches]))
+        return self.outputs(images).probabilities
+
+    def outputs(self, images: Pixels) -> Outputs:
+        features = np.hstack([cache(images) for cache in self.caches])
+        return Outputs(self.answers(features), features)
 
     @torch.no_grad()
     def answers(self, features: Vectors) -> Probabilities:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from modekit.core.centring import SourceFeatures, sample_rows
 from modekit.core.console import Bar
 from modekit.core.images import Pixels
-from modekit.core.model import Features
+from modekit.core.model import Features, Model, outputs_of
 from modekit.core.scores import Integers
 from modekit.train.runs.images import RunImages
 
@@ -19,6 +20,14 @@ def balanced_sample(images: RunImages, rows: Integers, count: int) -> Integers:
     turns = np.empty(len(rows), np.int64)
     turns[order] = np.arange(len(rows)) - strata[order].searchsorted(strata[order])
     return np.sort(rows[np.argsort(turns, kind="stable")[:count]])
+
+
+def encode_sources(model: Model, images: RunImages) -> SourceFeatures:
+    validate = np.isin(images.rows, images.validation)
+    some = sample_rows(images.labels[images.rows], images.domains[images.rows], validate)
+    rows = images.rows[some]
+    features = features_of(lambda x: np.asarray(outputs_of(model, x).features), images, rows)
+    return SourceFeatures(features, images.labels[rows], images.domains[rows], validate[some])
 
 
 def features_of(

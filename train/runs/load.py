@@ -11,26 +11,29 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from modekit.core.card import Card
+from modekit.core.centring import SourceFeatures
 from modekit.core.console import log
 from modekit.core.errors import InputError, explain
 from modekit.core.files import StrPath
 from modekit.core.images import Pixels
-from modekit.core.model import Features, Outputs, Probabilities, TrainingSample, unit_rows
+from modekit.core.model import Features, Model, Outputs, Probabilities, TrainingSample, unit_rows
 from modekit.core.predicting import Images, PredictionList, predict_images
 from modekit.core.results import Brief
 from modekit.core.run import Run, open_run
 from modekit.train.config.plugins import short_name
 from modekit.train.config.settings import Settings
 from modekit.train.data.augment import to_float
+from modekit.train.data.cache import cache_folder
 from modekit.train.engine.method import Method
 from modekit.train.hardware.cpu import OneDnnLinear
 from modekit.train.hardware.devices import choose_device
 from modekit.train.hardware.seeds import forked_rng
-from modekit.train.methods.registry import METHODS, build_method, find_method
+from modekit.train.methods.registry import METHODS, PROBE, build_method, find_method
 from modekit.train.models.classifier import Classifier
 from modekit.train.models.weights import reading_weights
+from modekit.train.probe.features import CachedModel, feature_caches
 from modekit.train.runs.description import Description, StoredMethod, bare_classifier, explorer_of
-from modekit.train.runs.features import balanced_sample, features_of
+from modekit.train.runs.features import balanced_sample, encode_sources, features_of
 from modekit.train.runs.images import RunImages
 from modekit.train.runs.migrate import describe_format_1, with_activation_of_its_time
 from modekit.train.styles.explorer import Explorer
@@ -103,6 +106,25 @@ class TrainedModel(Brief):
         rows = balanced_sample(images, images.training, count)
         features = unit_rows(features_of(self.features, images, rows))
         return TrainingSample([images.paths[row] for row in rows], images.labels[rows], features)
+
+    def cached(self) -> Model:
+        """The same model. A probe then encodes only the images whose features are not cached."""
+        if self.card.method != PROBE:
+            return self
+        card, classifier = self.card, self.method.classifier
+        folder = cache_folder(self.settings.data.cache)
+        try:
+            caches = feature_caches(classifier, card.backbone, card.size, folder)
+        except InputError:  # the cache cannot be written
+            return self
+        return CachedModel(card, caches, classifier.head)
+
+    def source_features(self, data: StrPath | None = None) -> SourceFeatures | None:
+        """Those that the run keeps, or else from its images. None if those are gone."""
+        if stored := SourceFeatures.stored(self.run):
+            return stored
+        images = RunImages(self.run, self.card.frame, data)
+        return encode_sources(self.cached(), images) if images.present else None
 
     def explorer(self) -> Explorer | None:
         """The run's search, if its method has one.

@@ -8,6 +8,7 @@ import torch
 from modekit.core import InputError, ModekitError, evaluate
 from modekit.export import export
 from modekit.infer import Predictor
+from modekit.theory import diagnose
 from modekit.theory.from_run import bound
 from modekit.train import adapt, load_run, train
 from modekit.train.data.dataset import Dataset
@@ -158,7 +159,8 @@ def test_a_class_without_a_description_keeps_its_name():
 
 
 def test_a_probe_is_adapted_on_its_cached_features(probe, shapes, encoded, good_run, monkeypatch):
-    monkeypatch.setattr("modekit.train.adaptation.result.harm", lambda *_: None)
+    monkeypatch.setattr("modekit.train.adaptation.evidence.harm", lambda *_: None)
+    monkeypatch.setattr("modekit.train.adaptation.teaching.trust", lambda _: 1)
     parent = probe(shapes, target="fog")
     encoded.clear()
     result = adapt(parent.run, teacher=good_run.run, out="adapted")
@@ -167,3 +169,15 @@ def test_a_probe_is_adapted_on_its_cached_features(probe, shapes, encoded, good_
     old, new = (load_run(run).method.classifier.state_dict() for run in (parent.run, "adapted"))
     assert {name for name in old if not old[name].equal(new[name])} == {"head.weight", "head.bias"}
     assert evaluate(load_run("adapted"), shapes / "fog").accuracy > parent.target_accuracy
+
+
+def test_a_probe_keeps_what_it_needs_to_referee_itself(probe, shapes, encoded):
+    run = probe(shutil.copytree(shapes, "data"), target="fog").run
+    shutil.rmtree("data")
+    encoded.clear()
+    found = diagnose(run, shapes / "fog")
+    assert not encoded and found.feature_shift > 0.1 and found.estimated_from == "features"
+    assert "On sources that were held out in turn" in found.notes[-1]
+    (run / "features.npz").write_bytes((run / "features.npz").read_bytes()[:999])
+    with pytest.raises(InputError, match="features.npz is damaged"):
+        diagnose(run, shapes / "fog")

@@ -1,0 +1,158 @@
+"""The cheap remedies: a new head on features that are computed once. All of it is NumPy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from modekit.core.centring import SHIFTED, Centring, logits_of
+from modekit.core.lineage import Mask
+from modekit.core.scores import Floats, Integers
+
+SHARE = 0.75  # of the way to the site's mean. All the way loses where the site is mostly one class
+
+_LEAST_SPREAD, _MOST_SOURCE_LOSS = 0.35, 0.1
+_LEAST_SHARE, _LOST = 0.25, 0.2  # of an even share, and of the class's share before
+_FOLDS = 10
+_START_DEVIATION = 1.5
+_FREEDOMS = (15, 60)  # the prior variance of the change in a logit
+
+
+@dataclass(frozen=True)
+class View:
+    """One network's `features` of a site's images, and its own `head`.
+
+    `unseen` marks the labelled images whose labels the network has not learned.
+    """
+
+    name: str
+    features: Floats
+    head: Floats
+    centring: Centring | None
+    unseen: Mask
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A head for a view. `logits` are of the labelled images, from heads fitted without them."""
+
+    name: str
+    view: View
+    head: Floats
+    logits: Floats
+
+
+def why_not_centre(view: View, source_accuracy: float | None) -> str | None:
+    """Without labels, centring is only safe where none of these holds."""
+    if (centring := view.centring) is None:
+        return "the sources' images are gone"
+    if centring.shift(view.features) <= SHIFTED:
+        return "the site is like a source in the model's features"
+    if centring.accuracy < (source_accuracy or 0) - _MOST_SOURCE_LOSS:
+        return f"a head that is fitted again has only {centring.accuracy:.0%} on the sources"
+    if centring.spread(view.features) < _LEAST_SPREAD:
+        return "the site seems to have few of the classes, where centring does harm"
+    return None
+
+
+def lost_class(before: Integers, after: Integers, classes: int) -> int | None:
+    """A class that was often predicted, and now hardly ever is."""
+    old, new = (np.bincount(each, minlength=classes) for each in (before, after))
+    common = max(5, _LEAST_SHARE * len(before) / classes)
+    lost = np.flatnonzero((old >= common) & (new < _LOST * np.minimum(old, len(after) / classes)))
+    return int(lost[0]) if len(lost) else None
+
+
+def candidates(view: View, rows: Integers, labels: Integers) -> list[Candidate]:
+    """Heads that learn the `labels` of some `rows`, tied to the view's own or to a centred one.
+
+    They are fitted with the labels' mix of classes added to the logits, and predict without it. So
+    each class counts alike, and one that has no label is not lost.
+    """
+    features, classes = view.features, view.head.shape[1]
+    scale = view.centring.scale if view.centring else np.ones(features.shape[1])
+    mean = features.mean(axis=0)
+    scale = scale * (np.linalg.norm((features / scale).std(axis=0)) or 1)
+    # The labelled images span all that a fit can change.
+    left, lengths, axes = np.linalg.svd((features[rows] - mean) / scale, full_matrices=False)
+
+    def start(name: str, known: Integers) -> Floats:
+        if name == "head" or view.centring is None:
+            return view.head
+        head = view.centring.head(features, 1, _mix(known, classes) / 2)
+        return head * factor
+
+    deviation = logits_of(view.centring.head(features), features).std() if view.centring else 0
+    factor = _START_DEVIATION / (float(deviation) or 1)
+
+    def fit(name: str, freedom: float, some: Mask) -> Floats:
+        head, known = start(name, labels[some]), labels[some]
+        offsets = logits_of(head, features[rows[some]]) + np.log(_mix(known, classes))
+        change = _regress(np.sqrt(freedom) * (left * lengths)[some], offsets, known)
+        weights = np.sqrt(freedom) * (axes.T @ change[:-1]) / scale[:, None]
+        return head + np.vstack([weights, change[-1] - mean @ weights])
+
+    folds, found = _folds(labels), []
+    for name in ["centred head", "head"][view.centring is None :]:
+        for freedom in _FREEDOMS:
+            logits = np.zeros((len(rows), classes))
+            for own in (folds == fold for fold in np.unique(folds)):
+                logits[own] = logits_of(fit(name, freedom, ~own), features[rows[own]])
+            head = fit(name, freedom, np.ones(len(rows), bool))
+            found.append(Candidate(", ".join(filter(None, [view.name, name])), view, head, logits))
+    return found
+
+
+def choose(
+    options: Sequence[Candidate], labels: Integers, scorable: Mask
+) -> tuple[Candidate, Mask, Floats]:
+    """The one with the least cross-validated loss, the labels that can score it, and their logits.
+
+    Each fold's logits are from the candidate that the other folds choose, so that choosing does not
+    flatter the score. A network that learned half of the labels competes on the other half.
+    """
+    folds, offsets = _folds(labels), np.log(_mix(labels, options[0].logits.shape[1]))
+    own = np.arange(len(labels)), labels
+    losses = np.array([-log_softmax(each.logits + offsets, axis=1)[own] for each in options])
+    unseen = np.array([each.view.unseen & scorable for each in options])
+    running, scored = np.arange(len(options)), np.asarray(unseen.all(axis=0))
+    widest = np.flatnonzero(unseen.sum(axis=1) == unseen.sum(axis=1).max())
+    if not scored.any() or losses[:, scored].sum(axis=1).argmin() in widest:
+        running, scored = widest, np.asarray(unseen[widest].all(axis=0))
+
+    def best(some: Mask) -> Candidate:
+        return options[running[losses[running][:, some].sum(axis=1).argmin()]]
+
+    logits = np.zeros_like(options[0].logits)
+    for fold in np.unique(folds):
+        logits[folds == fold] = best(scored & (folds != fold)).logits[folds == fold]
+    return best(scored), scored, logits[scored]
+
+
+def _mix(labels: Integers, classes: int) -> Floats:
+    return (np.bincount(labels, minlength=classes) + 1) / (len(labels) + classes)
+
+
+def _folds(labels: Integers) -> Integers:
+    """Each has the classes in about the same mix."""
+    return np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
+
+
+def _regress(inputs: Floats, offsets: Floats, labels: Integers) -> Floats:
+    """Logistic regression on top of the `offsets`, with a standard normal prior on each weight."""
+    inputs = np.hstack([inputs, np.ones((len(inputs), 1))])
+    shape, own = (inputs.shape[1], offsets.shape[1]), (np.arange(len(labels)), labels)
+
+    def loss(flat: Floats) -> tuple[float, Floats]:
+        logits = offsets + inputs @ flat.reshape(shape)
+        errors = np.exp(logits := logits - logits.max(axis=1, keepdims=True))
+        totals = errors.sum(axis=1, keepdims=True)
+        errors /= totals
+        errors[own] -= 1
+        value = np.log(totals).sum() - logits[own].sum() + flat @ flat / 2
+        return float(value), (inputs.T @ errors).ravel() + flat
+
+    start = np.zeros(np.prod(shape))
+    return minimize(loss, start, (), "L-BFGS-B", True, options={"ftol": 1e-5}).x.reshape(shape)
