@@ -186,9 +186,10 @@ def blank_problems(paths: Sequence[str], frame: Frame) -> list[Problem]:
     low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
     dark = frame.pixel_range is None and (high < 0.1 or 1 < high < 2**13)
     look = "black" if dark else "one colour"
+    who = f"this and {len(paths) - 1} more images decode" if len(paths) > 1 else "decodes"
     message = (
-        f"this and {len(paths) - 1} more images decode to nearly {look}. "
-        f"Their values run from about {low:g} to {high:g}: give the values of black and of white, "
+        f"{who} to nearly {look}. "
+        f"The values run from about {low:g} to {high:g}: give the values of black and of white, "
         f"as in --pixel-range {low:g},{high:g} (the setting data.pixel_range)"
     )
     return [Problem("blank", paths[0], message)]
