@@ -18,7 +18,8 @@ def settings_of(result):
 
 def test_ordinary_classes_change_nothing(quick, shapes):
     found = settings_of(quick(shapes))
-    assert (found.data.balance, found.select_by) == ("none", "accuracy")
+    assert (found.data.balance, found.select_by) == ("none", "last")
+    assert settings_of(quick(shapes, settings={"data.validation": 0.5})).select_by == "accuracy"
     assert (found.augment.flip, found.augment.jitter, found.options["keep"]) == (True, 0.4, [])
 
 
@@ -39,7 +40,7 @@ def test_a_rare_class_is_learned(shapes, cli):
     small = "--method erm --backbone convnet --size 16 --steps 80 --layout classes --out run"
     assert "disc has 160 images, and cross 8" in cli("train", "data", *small.split()).err
     found = load_run("run").settings
-    assert (found.data.balance, found.select_by) == ("classes", "balanced-accuracy")
+    assert (found.data.balance, found.select_by) == ("classes", "last")
     predictions = load_run("run").predict(shapes / "paint/cross")
     assert sum(each.label == "cross" for each in predictions) > 20
 

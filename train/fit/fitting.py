@@ -21,6 +21,7 @@ from modekit.train.styles.families.invariance import Invariance
 _RANGES_READ = 200
 _UNEVEN = 4  # times as many images in the largest class as in the smallest
 _UNEVEN_PARTS, _LEAST_PART = 2, 10  # of a class in a source. Fewer images would be memorised
+_LEAST_TO_SELECT = 200  # validation images. Among fewer, an early checkpoint wins by chance
 _NAMED_AS_MIRRORS = "some classes are named like mirror images of others"
 
 
@@ -40,15 +41,15 @@ def with_range(settings: Settings, sources: DomainDataset) -> Settings:
 
 def fitted_to(settings: Settings, sources: Sources) -> Settings:
     """With a value for each setting that is `auto`."""
-    settings = resolve(settings.flat() | _for_balance(settings, sources.dataset))
+    settings = resolve(settings.flat() | _for_balance(settings, sources))
     settings = resolve(settings.flat() | _for_colour(settings, sources))
     with forked_rng():
         torch.manual_seed(0)
         return resolve(settings.flat() | _for_geometry(settings, sources))
 
 
-def _for_balance(settings: Settings, dataset: DomainDataset) -> Flat:
-    by_source, classes = dataset.counts(), dataset.classes
+def _for_balance(settings: Settings, sources: Sources) -> Flat:
+    by_source, classes = sources.dataset.counts(), sources.dataset.classes
     counts, parts = by_source.sum(axis=0), by_source[by_source > 0]
     uneven = counts.max() >= _UNEVEN * counts.min()
     both = parts.max() >= _UNEVEN_PARTS * parts.min() and parts.min() >= _LEAST_PART
@@ -60,6 +61,8 @@ def _for_balance(settings: Settings, dataset: DomainDataset) -> Flat:
         else "none",
         "select_by": "balanced-accuracy" if both or uneven else "accuracy",
     }
+    if len(sources.validation) < _LEAST_TO_SELECT and not settings.init:  # a parent must compete
+        fitting["select_by"] = "last"
     chosen: Flat = {key: v for key, v in fitting.items() if settings.flat()[key] == "auto"}
     so = ", ".join(f"{key}={value}" for key, value in chosen.items())
     if chosen and uneven:
