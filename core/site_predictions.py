@@ -15,7 +15,7 @@ class SitePredictions(BaseModel):
 
     A row of `probabilities` comes from a model that was made as the run's was, at the same
     temperature, but without that image's label. `out_of_fold` is False if that is the run's own
-    model, which learned none of these labels. `random` is whether the images were drawn at random.
+    model, which learned none of these labels. `random` is whether `label` drew the images.
     """
 
     site: str

@@ -83,17 +83,18 @@ class Goal:
             )
 
     def require_fit(self, stored: SitePredictions, same_answers: bool) -> None:
-        """Whether an adapted run's predictions can assure a recall for this file."""
-        remedy = "Give --labelled a random sample of other images of the site"
-        if self.recall and not stored.random:
-            raise InputError(
-                f"The labelled images of {stored.site} were not drawn at random, so they assure no "
-                f"recall. {remedy}."
-            )
+        """Whether an adapted run's predictions can choose the threshold of this file."""
         if not same_answers:
             raise InputError(
                 f"int8 and --pixel-range change the probabilities, so the run's predictions for "
-                f"{stored.site} do not hold for this file. {remedy}, or leave that option out."
+                f"{stored.site} do not hold for this file. Give --labelled other images of the "
+                "site, or leave that option out."
+            )
+        if not stored.random:
+            log.warning(
+                "'modekit label' did not draw the labelled images of %s. The threshold holds at "
+                "the site only if you drew them at random",
+                stored.site,
             )
 
     def choose(

@@ -176,8 +176,8 @@ def test_an_adapted_runs_predictions_choose_it(with_site, cli, traced_once):
     assert "useless" in done.out and "useless" in done.err and "To serve it" not in done.out
     refused = cli("export", with_site(np.full(18, 0.9), np.full(32, 0.1)), *asked)
     assert "takes 36 images of disc" in refused.err and "about 100 in all" in refused.err
-    refused = cli("export", with_site(np.full(40, 0.9), np.full(20, 0.1), random=False), *asked)
-    assert "not drawn at random" in refused.err
+    done = cli("export", with_site(np.full(40, 0.9), np.full(20, 0.1), random=False), *asked)
+    assert done.status == 0 and "only if you drew them at random" in done.err
 
 
 def test_copies_and_seen_images_are_no_evidence(good_run, shapes, traced_once):
