@@ -61,6 +61,7 @@ def test_the_scale_goes_both_ways():
     [
         ([("triangle", None, 0.25), ("disc", None, 0.25)], True, ["scale", "turns"]),
         ([("arrow", 0, 0.25), ("arrow", 180, 0.25)], False, ["scale"]),
+        ([("arrow", 0, 0.25), ("triangle", 0, 0.25)], False, ["scale"]),
         ([("arrow", 90, 0.25), ("arrow", 270, 0.25)], True, ["scale"]),
         ([("square", 0, 0.25), ("square", 45, 0.25)], True, ["scale"]),
         ([("disc", None, 0.15), ("disc", None, 0.21)], True, ["turns"]),

@@ -55,7 +55,10 @@ class Invariance:
         def mirror_half(images: Tensor) -> Tensor:
             return torch.cat([images[::2], images[1::2].flip(3)])
 
-        return self._confused(self._after(mirror_half), 0.85, 0.7, "mirrored")
+        if confused := self._confused(self._after(mirror_half), 0.85, 0.7, "mirrored"):
+            return confused
+        handed = self._pairs and self._noticed(torch.tensor([[-1.0, 0], [0, 1]])) >= 0.85
+        return "the images have a left and a right" if handed else None
 
     def against_turns(self) -> str | None:
         """Sources with an up, which the classes' shapes rest on, are unlikely to lose it."""
@@ -63,7 +66,7 @@ class Invariance:
             return _TOO_FEW
         after = self._after(lambda images: moved(images, [Turns()]))
         lost = self._before.mean() - after.mean() >= (self._before.mean() - 0.5) / 4
-        if lost and max(map(self._noticed, (math.pi / 2, math.pi))) >= 0.7:
+        if lost and max(map(self._noticed, rotations(torch.tensor([math.pi / 2, math.pi])))) >= 0.7:
             return "the images have an up"
         return self._confused(after, 0.9, 0.7, "turned")
 
@@ -89,11 +92,11 @@ class Invariance:
             f"the images, and in {after[worst]:.0%} once {changed}"
         )
 
-    def _noticed(self, angle: float) -> float:
-        """How well half of a class, turned by this angle, is told from the other half."""
+    def _noticed(self, matrix: Tensor) -> float:
+        """How well half of a class, moved by this matrix, is told from the other half."""
         scores = []
         for name, images in self._images.items():
-            turned = warped(half := images[1::2], rotations(torch.full([len(half)], angle)))
+            turned = warped(half := images[1::2], matrix.repeat(len(half), 1, 1))
             scores.append(separation(self._plain[name][::2], self._features(turned)))
         return fmean(scores)
 
