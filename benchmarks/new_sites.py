@@ -1,6 +1,7 @@
 """`diagnose` and `adapt` on the target that each run held out. It writes results/new-sites.jsonl.
 
-    python benchmarks/new_sites.py RUN... [--coverage DRAWS]
+    python benchmarks/new_sites.py RUN...
+    python benchmarks/new_sites.py RUN... --coverage DRAWS    # of the interval of 50 labels
     python benchmarks/new_sites.py            # prints the tables from the records
 
 Half of a target is the site, and the other half scores, in three draws. Each draw is repeated with
@@ -30,12 +31,14 @@ from modekit.core.card import Card, Packed
 from modekit.core.centring import Centring, logits_of
 from modekit.core.comparison import held_out_accuracy, trust
 from modekit.core.data.dataset import DomainDataset, Entry
-from modekit.core.data.site import Site
+from modekit.core.data.site import SAMPLE, Site
+from modekit.core.labelling.scores import interval_with
+from modekit.core.lineage import Mask
 from modekit.core.loading import decode
 from modekit.core.model import Model
-from modekit.core.scores import Floats, Integers, clopper_pearson, group_accuracies
+from modekit.core.scores import Floats, Integers, group_accuracies
 from modekit.theory.diagnosis.assess import Known, assess
-from modekit.theory.diagnosis.observation import Observation, observe
+from modekit.theory.diagnosis.observation import Observation, observe, predict_all
 from modekit.train import TrainedModel, load_run
 from modekit.train.adaptation import refit
 from modekit.train.adaptation.views import MEASURED_IMAGES, head_of, normalised
@@ -93,8 +96,8 @@ def views_of(
 
 def with_labels(
     views: list[tuple[refit.View, Floats]], labels: Integers
-) -> tuple[str, Integers, tuple[float, float]]:
-    """For the site's first images: the remedy, its predictions everywhere, and its interval."""
+) -> tuple[str, Integers, Mask]:
+    """With the first images labelled: the remedy, its predictions, and its out-of-fold hits."""
     rows, every = np.arange(len(labels)), np.ones(len(labels), bool)
     own = [replace(view, unseen=every) for view, _ in views]
     options = [each for view in own for each in refit.candidates(view, rows, labels)]
@@ -102,8 +105,8 @@ def with_labels(
     options.append(refit.Candidate("parent", own[0], own[0].head, logits))
     chosen, _, logits = refit.choose(options, labels, every)
     [features] = (found for view, found in views if view.name == chosen.view.name)
-    interval = clopper_pearson(int((logits.argmax(axis=1) == labels).sum()), len(labels))
-    return chosen.name, logits_of(chosen.head, features).argmax(axis=1), interval
+    right = logits.argmax(axis=1) == labels
+    return chosen.name, logits_of(chosen.head, features).argmax(axis=1), right
 
 
 def adapted(
@@ -123,9 +126,12 @@ def adapted(
     view, features = views[0]
     after = logits_of(centring.head(view.features, refit.SHARE), features).argmax(axis=1)
     lost = refit.lost_class(before[site], after[site], len(model.card.classes))
-    refused = trust(model) == 1 or refit.why_not_centre(view, model.card.validation_accuracy)
+    refused = trust(model) == 1 or refit.why_not_centre(
+        view, model.card.validation_accuracy, model.card.method == "probe"
+    )
     refused = refused or lost is not None
     found: Record = {"parent": score(before), "0": score(before if refused else after)}
+    found["centred anyway"] = score(after)
     for view, features in views[1:]:
         head = centring.head(view.features, refit.SHARE)
         found["0, normalised"] = score(logits_of(head, features).argmax(axis=1))
@@ -148,7 +154,7 @@ def own_images(model: TrainedModel, quick: Model) -> Iterator[tuple[Card, Observ
             yield card.model_copy(update={"sources": card.sources | {name: others}}), seen
 
 
-def measure(run: Path, coverage: int, adapts: bool, with_norms: bool) -> Iterator[Record]:
+def measure(run: Path, adapts: bool, with_norms: bool) -> Iterator[Record]:
     model = load_run(run, device="cpu")
     card, sources = model.card, model.source_features()
     quick = model.cached()
@@ -163,20 +169,28 @@ def measure(run: Path, coverage: int, adapts: bool, with_norms: bool) -> Iterato
                 found = diagnosed(card, part(seen, site), known)
                 found |= adapted(model, seen, site, scoring, centring, with_norms) if adapts else {}
                 yield about | {"site": kind, "draw": draw} | found
-    covered = []
-    for draw in range(DRAWS, DRAWS + coverage):
-        site, scoring = halves(labels, draw, False)
-        views = views_of(model, seen, site, centring, False)
-        _, predicted, (low, high) = with_labels(views, labels[site[:50]])
-        covered.append(bool(low <= (predicted == labels)[scoring].mean() <= high))
-    if covered:
-        yield about | {"site": "coverage", "draws": coverage, "covered": sum(covered)}
     centring.sources = sources[~sources.validate]
     for without, own in own_images(model, quick):
         found = diagnosed(without, part(own, np.arange(len(own.paths))), known)
         kept = centring.shift(own.predictions.features) <= refit.SHIFTED
         yield about | {"site": "own", "source": own.site, "kept": kept} | found
     yield about | {"site": "hardware", "hardware": hardware()}
+
+
+def cover(run: Path, draws: int) -> Iterator[Record]:
+    """For each draw of 50 labels: the cross-validated hits, and the other half's accuracy."""
+    model = load_run(run, device="cpu")
+    site, card, found = find_site(model, None, 0), model.card, []
+    every = predict_all(model, site.dataset, site.order[:SAMPLE], "Reading")
+    centring = Centring(model.source_features(), len(card.classes))
+    head = head_of(model.method, card.temperature)
+    for draw in range(DRAWS, DRAWS + draws):
+        own, scoring = halves(every.labels, draw, False)
+        view = refit.View("", every.features[own], head, centring, own >= 0)
+        _, predicted, right = with_labels([(view, every.features)], every.labels[own[:50]])
+        found.append([int(right.sum()), float((predicted == every.labels)[scoring].mean())])
+    about = {"model": f"{card.method} on {card.backbone}", "target": model.settings.target}
+    yield about | {"site": "coverage", "labels": len(right), "draws": found}
 
 
 def grouped(records: list[Record], key: Callable[[Record], Any]) -> list[tuple[Any, list[Record]]]:
@@ -204,7 +218,7 @@ def report(records: list[Record]) -> None:
             ]
             rows.append([*names, form, len(own), *figures])
     table(["model", "sites", "as", "pairs", "error", "held", "width", "near", "of lost"], rows, 3)
-    columns, rows = ["parent", "0", "0, normalised", *map(str, LABELS)], []
+    columns, rows = ["parent", "0", "centred anyway", "0, normalised", *map(str, LABELS)], []
     for names, own in grouped([r for r in sites if "0" in r], lambda r: (r["model"], r["site"])):
         means = {
             target: [fmean(r.get(name, np.nan) for r in draws) for name in columns]
@@ -216,9 +230,21 @@ def report(records: list[Record]) -> None:
             rows.append([*names, target, *(points([value]) for value in [*values, worst])])
     print("\nBalanced accuracy, by the number of labels")
     table(["model", "sites", "target", *columns, "worst draw, at 0"], rows, 3)
-    for name, own in grouped([r for r in records if "covered" in r], lambda r: r["model"]):
-        covered, draws = (sum(r[key] for r in own) for key in ("covered", "draws"))
-        print(f"{name}: the interval of 50 labels covered in {covered} of {draws} draws")
+    for name, own in grouped([r for r in records if "draws" in r], lambda r: r["model"]):
+        for widened in (False, True):
+            found = [
+                (*interval_with(hits, r["labels"], 0, widened), truth)
+                for r in own
+                for hits, truth in r["draws"]
+            ]
+            covered = sum(low <= truth <= high for low, high, truth in found)
+            width = points(high - low for low, high, _ in found)
+            kind = "as stated" if widened else "not widened"
+            print(f"{name}, 50 labels, {kind}: covers {covered} of {len(found)}, {width} wide")
+
+
+def _job(record: Record) -> tuple[object, ...]:
+    return record["model"], record["target"], record["site"] == "coverage"
 
 
 def main() -> None:
@@ -233,8 +259,12 @@ def main() -> None:
     lines = given.records.read_text().splitlines() if given.records.exists() else []
     records = list(map(json.loads, lines))
     for run in given.runs:
-        new = list(measure(run, given.coverage, not given.no_adapt, not given.no_norms))
-        others = [r for r in records if any(r[key] != new[0][key] for key in ("model", "target"))]
+        new = list(
+            cover(run, given.coverage)
+            if given.coverage
+            else measure(run, not given.no_adapt, not given.no_norms)
+        )
+        others = [r for r in records if _job(r) != _job(new[0])]
         records = [
             json.loads(json.dumps(r), parse_float=lambda x: round(float(x), 4))
             for r in others + new

@@ -120,7 +120,7 @@ def show_site(d: "Diagnosis") -> None:
 
 def show_known_site(site: "SiteScore") -> None:
     if site.accuracy is None:
-        return say(f"It was adapted to {site.name}. No label has checked its accuracy there.")
+        return say(f"No label has checked its accuracy at {site.name}.")
     figure = scored(site.accuracy, site.interval)
     say(f"Accuracy at {site.name}, cross-validated on {site.labels} labels: {figure}")
     name_missed(site.per_class, f"at {site.name}")

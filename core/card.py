@@ -155,8 +155,9 @@ class Adaptation(_Record):
 class SiteRecord(_Record):
     """What `adapt` found at the last site: its look, and the `counts` of each predicted class.
 
-    For each of its `labels`, `predicted` is from a model that had not learned it. `skipped` images
-    were drawn and not labelled. `source_accuracy` is from before any adapting.
+    For each of its `labels`, `predicted` is from a model that had not learned it: its own, or
+    one `out_of_fold`. `skipped` images were drawn and not labelled.
+    `source_accuracy` is from before any adapting.
     """
 
     name: str
@@ -167,6 +168,7 @@ class SiteRecord(_Record):
     predicted: tuple[int, ...] = ()
     skipped: int = 0
     random: bool = False
+    out_of_fold: bool = False
 
 
 class Card(_Record):

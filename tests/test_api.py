@@ -79,8 +79,8 @@ def test_the_engineers_way_from_a_dataframe(shapes, fill_in, traced_once, monkey
     table, calls = pandas.DataFrame(rows_of(shapes), columns=["path", "label", "domain"]), []
     model = modekit.fit(table, target="fog", beta=0.2, progress=lambda *c: calls.append(c), **SMALL)
     assert [done for stage, done, total in calls if (stage, total) == ("Training", 3)] == [1, 2, 3]
-    adapted = model.adapt("fog", labels=fill_in(model.label("fog").path), steps=2)
-    assert adapted.result.after.site_labels == 25
+    adapted = model.adapt("fog", labels=fill_in(model.label("fog").path), steps=0)
+    assert adapted.result.after.site_labels == 50
     file = modekit.load(adapted.export("model.onnx").path)
     assert file.card.adapted_to == ("fog",)
     with pytest.raises(InputError, match="cannot be adapted"):

@@ -8,6 +8,7 @@ from modekit.core.card import Card
 from modekit.core.scores import ClassScore, Interval, class_scores, clopper_pearson, mostly_missed
 
 _MOST_DROP, _MOST_POSSIBLE_DROP = 0.05, 0.2
+_LEVEL_FOR_FOLDS = 0.985
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class SiteScore:
     @classmethod
     def of(cls, card: Card) -> "SiteScore | None":
         if not (site := card.site):
-            return cls(card.adapted[-1].site) if card.adapted else None
+            return None
         if not site.labels:
             return cls(site.name)
         labels, predicted = np.array(site.labels), np.array(site.predicted)
@@ -36,15 +37,23 @@ class SiteScore:
             int((labels == predicted).sum()),
             class_scores(predicted, labels, card.classes),
         )
-        interval = interval_with(hits, len(labels), site.skipped) if site.random else None
+        interval = (
+            interval_with(hits, len(labels), site.skipped, site.out_of_fold)
+            if site.random
+            else None
+        )
         doubt = in_doubt(hits / len(labels), interval, scores, site.source_accuracy)
         return cls(site.name, len(labels), hits / len(labels), interval, scores, doubt)
 
 
-def interval_with(hits: int, labelled: int, skipped: int) -> Interval:
-    """Skipped images count as wrong at the lower end, and as right at the upper."""
-    asked = labelled + skipped
-    return clopper_pearson(hits, asked)[0], clopper_pearson(hits + skipped, asked)[1]
+def interval_with(hits: int, labelled: int, skipped: int, folds: bool = False) -> Interval:
+    """At 95%. Skipped images count as wrong at the lower end, and as right at the upper.
+
+    The `folds` of a cross-validation share their labels, so their scores vary more than
+    independent ones do. Their interval is therefore taken at a higher level.
+    """
+    asked, level = labelled + skipped, _LEVEL_FOR_FOLDS if folds else 0.95
+    return clopper_pearson(hits, asked, level)[0], clopper_pearson(hits + skipped, asked, level)[1]
 
 
 def in_doubt(

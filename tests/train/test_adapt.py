@@ -10,10 +10,9 @@ from PIL import Image
 from modekit.core import InputError, ModekitError, evaluate, label
 from modekit.core.centring import Centring, SourceFeatures, logits_of
 from modekit.core.data.shapes import SHAPES, draw_shape
-from modekit.core.labelling.scores import SiteScore
+from modekit.core.labelling.scores import SiteScore, interval_with
 from modekit.core.loading import decode
 from modekit.core.run import Run
-from modekit.core.scores import clopper_pearson
 from modekit.core.site_predictions import SitePredictions
 from modekit.export import export
 from modekit.infer import Predictor
@@ -62,6 +61,18 @@ def proven(good_run, tmp_path_factory):
     run = Run(shutil.copytree(good_run.run, tmp_path_factory.mktemp("proven") / "run"))
     run.write(Run.CARD, run.card().model_copy(update={"held_out_accuracy": 0.95}))
     return run.path
+
+
+@pytest.fixture
+def centring_any(monkeypatch):
+    """The shapes' network stands in for a probe, which would need pretrained weights to be good."""
+    why_not = refit.why_not_centre
+    monkeypatch.setattr(refit, "why_not_centre", lambda *given: why_not(*given[:2], True))
+
+
+def test_without_labels_a_network_stays_as_it_is(good_run, washed):
+    result = adapt(good_run.run, target=washed)
+    assert "proved safe" in result.notes[0] and weights(result.run) == weights(good_run.run)
 
 
 def weights(run):
@@ -166,7 +177,9 @@ def test_labels_that_mean_nothing_give_no_comfort(cli, good_run, shapes):
     assert score.in_doubt and score.interval[0] < 0.25 < score.interval[1]
 
 
-def test_without_labels_it_centres_and_shows_the_mix(cli, good_run, washed, traced_once):
+def test_without_labels_it_centres_and_shows_the_mix(
+    cli, good_run, washed, traced_once, centring_any
+):
     done = cli("adapt", good_run.run, "--target", washed, "--out", "run")
     assert "centred head" in done.out and "Predicted as disc" in done.out
     assert "deploy" not in done.out and "modekit label" in done.out
@@ -180,7 +193,7 @@ def test_a_skewed_site_like_a_source_keeps_the_parent(good_run, shapes):
     assert "like a source" in result.notes[0] and weights(result.run) == weights(good_run.run)
 
 
-def test_a_result_that_loses_a_class_is_refused(good_run, shapes, monkeypatch):
+def test_a_result_that_loses_a_class_is_refused(good_run, shapes, monkeypatch, centring_any):
     head = Centring.head
 
     def without_a_class(*arguments):
@@ -227,13 +240,13 @@ def test_the_interval_covers_though_the_labels_choose():
         chosen, _, logits = refit.choose(
             refit.candidates(view, rows, labels[rows]), labels[rows], every
         )
-        low, high = clopper_pearson(int((logits.argmax(axis=1) == labels[rows]).sum()), 30)
+        low, high = interval_with(int((logits.argmax(axis=1) == labels[rows]).sum()), 30, 0, True)
         truth = (logits_of(chosen.head, site[200:]).argmax(axis=1) == labels[500:]).mean()
         covered.append(low <= truth <= high)
     assert np.mean(covered) >= 0.9
 
 
-def test_training_that_did_harm_is_left_out(cli, good_run, shapes):
+def test_training_that_did_harm_is_left_out(cli, good_run, shapes, centring_any):
     asked = ["adapt", good_run.run, "--steps", 3, "--set", "lr=0.5"]
     assert "network was left out, as the sources' validation accuracy fell" in cli(*asked).out
     done = cli(*asked, "--target", shapes / "chalk", "--out", "run")

@@ -56,7 +56,8 @@ def measure_labels(
     if agrees is not None and not (learned or given.skipped or card.operating_point):
         accuracy = narrowed(right, agrees[own], agrees[~seen.learned])
     else:
-        accuracy = replace(from_random_sample(right, given.skipped), learned=learned)
+        folds = bool(learned and site and site.out_of_fold)
+        accuracy = replace(from_random_sample(right, given.skipped, folds), learned=learned)
     if given.skipped:
         notes.append(
             f"{given.skipped} images were skipped. The interval counts them as wrong at its lower "
@@ -72,7 +73,9 @@ def measure_labels(
 
 def of_adaptation(site: SiteRecord, classes: tuple[str, ...]) -> Measured:
     labels, predicted = np.array(site.labels), np.array(site.predicted)
-    accuracy = replace(from_random_sample(predicted == labels, site.skipped), learned=len(labels))
+    accuracy = replace(
+        from_random_sample(predicted == labels, site.skipped, site.out_of_fold), learned=len(labels)
+    )
     return Measured(accuracy, class_scores(predicted, labels, classes))
 
 
@@ -82,8 +85,8 @@ def _differ(others: Floats, labelled: Floats) -> bool:
     return shift.is_apart(shift.separation(others, [labelled]), len(others), len(labelled))
 
 
-def from_random_sample(right: Mask, skipped: int = 0) -> LabelledAccuracy:
-    interval = interval_with(int(right.sum()), len(right), skipped)
+def from_random_sample(right: Mask, skipped: int = 0, folds: bool = False) -> LabelledAccuracy:
+    interval = interval_with(int(right.sum()), len(right), skipped, folds)
     return LabelledAccuracy(len(right), skipped, float(right.mean()), interval, COVERAGE, False)
 
 

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from modekit.core.loading import Failure
 from modekit.core.predictions import Predictions
@@ -23,6 +23,8 @@ HISTORY_FORMAT = 1
 
 class PastCheck(BaseModel):
     """A line of `--history`. `model` is the card's identity, and the rest is as in `Assessment`."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
 
     format: int = HISTORY_FORMAT
     time: datetime

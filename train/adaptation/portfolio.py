@@ -120,7 +120,8 @@ class Portfolio:
         elif trust(job.parent) == 1:
             why = "it is so accurate on held-out sources that only labels can show a gain"
         else:
-            why = refit.why_not_centre(view, job.parent.card.validation_accuracy)
+            is_probe = isinstance(self.parent.model, CachedModel)
+            why = refit.why_not_centre(view, job.parent.card.validation_accuracy, is_probe)
         safe = self._parent([f"Kept the parent, as {why}."])
         if why is None and view.centring:
             head = view.centring.head(view.features, refit.SHARE)

@@ -44,12 +44,14 @@ class Candidate:
     logits: Floats
 
 
-def why_not_centre(view: View, source_accuracy: float | None) -> str | None:
+def why_not_centre(view: View, source_accuracy: float | None, is_probe: bool) -> str | None:
     """Without labels, centring is only safe where none of these holds."""
     if (centring := view.centring) is None:
         return "the sources' images are gone"
     if centring.shift(view.features) <= SHIFTED:
         return "the site is like a source in the model's features"
+    if not is_probe:  # it is often well aligned already, and centring has cost one 12 points
+        return "no step without labels has proved safe for a fine-tuned network"
     if centring.accuracy < (source_accuracy or 0) - _MOST_SOURCE_LOSS:
         return f"a head that is fitted again has only {centring.accuracy:.0%} on the sources"
     if centring.spread(view.features) < _LEAST_SPREAD:

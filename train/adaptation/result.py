@@ -78,12 +78,16 @@ def finish(portfolio: Portfolio, outcome: Outcome, seconds: float) -> AdaptResul
             _scores(job, after, shown.logits, unlearned),
         ]
     else:
-        scores = [_scores(job, before, old, scored), _scores(job, after, new, scored, logits)]
+        scores = [
+            _scores(job, before, old, scored),
+            _scores(job, after, new, scored, logits if outcome.learned_all else None),
+        ]
 
     learned = site.labelled(site.rows if outcome.learned_all else site.learned)[
         : None if kept else 0
     ]
     record = _site_record(job, new, scored, logits)
+    record = record.model_copy(update={"out_of_fold": outcome.learned_all})
     if kept and after.validation:
         card = with_validation(card, after.validation)
     elif kept:
@@ -136,7 +140,7 @@ def finish(portfolio: Portfolio, outcome: Outcome, seconds: float) -> AdaptResul
 def _scores(
     job: Job, found: Evidence, everywhere: Floats, scored: Integers, logits: Floats | None = None
 ) -> AdaptScores:
-    """`everywhere` are the logits for all of the site's rows, and `logits` for the `scored`."""
+    """`everywhere` are the logits for all of the site's rows, and `logits` are out of fold."""
     site, classes = job.site, job.parent.card.classes
     predicted = (everywhere[scored] if logits is None else logits).argmax(axis=1)
     labels, count = site.labels[site.rows[scored]], len(scored)
@@ -145,7 +149,9 @@ def _scores(
     return AdaptScores(
         source_accuracy=found.validation.accuracy if found.validation else None,
         site_accuracy=hits / count if count else None,
-        site_interval=interval_with(hits, count, site.skipped) if random else None,
+        site_interval=interval_with(hits, count, site.skipped, logits is not None)
+        if random
+        else None,
         site_labels=count,
         teacher_agreement=float(found.agrees.mean()) if len(found.agrees) else None,
         per_class=class_scores(predicted, labels, classes) if count else {},
