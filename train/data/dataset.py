@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from modekit.core.console import log
-from modekit.core.data.dataset import DomainDataset, Entry, Split, name_key
+from modekit.core.data.dataset import DomainDataset, Entry, Problem, Split, name_key
 from modekit.core.data.index import Data, index_dataset, place_of
 from modekit.core.errors import InputError, listing
 from modekit.core.files import write_text
@@ -39,7 +39,8 @@ class Dataset:
     def __init__(self, data: Data | DomainDataset, options: DataSettings) -> None:
         self._data, self._reading = data, options.model_dump(include=READING)
         self._shards: Shards = {}
-        self._settled = False
+        self._settled, self._reported = False, set[Problem]()
+        self._described: object = None
         if isinstance(data, DomainDataset):
             self.place, self.index = None, data
             return
@@ -91,15 +92,20 @@ class Dataset:
         keep: Keep = "stored" if stores else "scratch" if fits else "none"
         whole, read = self.domains(settings).with_tests, self._reader(settings)
         found = load_sources(
-            whole, settings, read, keep, seen or Lineage(), asks and not self._settled
+            whole,
+            settings,
+            read,
+            keep,
+            seen or Lineage(),
+            asks and not self._settled,
+            self._reported,
         )
         self._settled = True
-        log.info(
-            "Sources: %s; %d classes, %d training and %d validation images",
-            listing(found.dataset.domain_names),
-            *(len(found.dataset.classes), len(found.training), len(found.validation)),
-        )
-        log.info("Classes: %s", listing(found.dataset.classes, 100))
+        counts = len(found.dataset.classes), len(found.training), len(found.validation)
+        if self._described != (described := (listing(found.dataset.domain_names), *counts)):
+            log.info("Sources: %s; %d classes, %d training and %d validation images", *described)
+            log.info("Classes: %s", listing(found.dataset.classes, 100))
+        self._described = described
         return found
 
     def copies(self, settings: Settings, sources: Sources) -> Lineage:

@@ -80,11 +80,18 @@ class Sources:
 
 
 def load_sources(
-    whole: DomainDataset, settings: Settings, read: Reader, keep: Keep, seen: Lineage, asks: bool
+    whole: DomainDataset,
+    settings: Settings,
+    read: Reader,
+    keep: Keep,
+    seen: Lineage,
+    asks: bool,
+    reported: set[Problem],
 ) -> Sources:
     """Any test split of `whole` is only checked. `seen` is what parents and teachers have seen.
 
-    If it `asks`, a doubt that only the user can settle is an error.
+    If it `asks`, a doubt that only the user can settle is an error. Problems that were
+    `reported` are not told again, and the new ones are added.
     """
     data, frame = settings.data, settings.frame
     if bad := next(name_problems(whole), None):
@@ -117,7 +124,8 @@ def load_sources(
         *near,
         *_test_problems(whole, keys["digest"], read),
     ]
-    report(problem for problem in problems if problem.kind != "one-class")
+    report(each for each in problems if each.kind != "one-class" and each not in reported)
+    reported.update(problems)
     if len(dataset.classes) < 2:
         raise InputError(f"In the sources, {only_class(dataset)}.")
 

@@ -96,7 +96,8 @@ class Trial:
             inherited = sum(
                 map(Lineage.at, filter(None, [settings.init, settings.teacher])), Lineage()
             )
-        if self.scored == "kept" and (unused := learner.unused(self.given)):
+        planned = isinstance(self.data, Dataset)  # a plan gives every setting
+        if not planned and (unused := learner.unused(self.given)):
             log.warning("%s has no use for %s", settings.method, listing(unused))
         split = earlier and (earlier / Run.SPLIT).exists()
         sources = dataset.sources(

@@ -83,6 +83,7 @@ def test_with_one_source_it_averages_a_head_and_the_network(cli, wide_colours, m
     monkeypatch.setattr(Average, "prepare", watched)
     small = ["--backbone", "mlp-8", "--size", 8, "--steps", 30, "--set", "data.validation=0.4"]
     done = cli("train", wide_colours, "--auto", "--sources", "dark", "--out", "run", *small)
+    assert "no use for" not in done.err and done.err.count("Sources: ") == 1
     assert "* average" in done.out and "nothing is known of a new site" in done.out
     model = modekit.load("run")
     assert model.card.backbone == "clip+dinov2+mlp-8@8x8"
