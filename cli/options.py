@@ -23,24 +23,24 @@ Assignments = Annotated[
 _FLAGS = {
     "sources": flag(str, "Train on these alone.", "A,B"),
     "backbone": flag(
-        str, "A timm model, clip, dinov2, or convnet for digits. [default: resnet18]", "NAME"
+        str,
+        "A timm model, clip, dinov2, or convnet for digits. [default: resnet18.tv_in1k]",
+        "NAME",
     ),
     "model.pretrained": flag(bool, "Download weights. [default: yes]"),
     "model.weights": flag(Path, "The backbone's weights.", "FILE"),
-    "size": flag(str, "[default: 160 on a CPU, 224 on a GPU]", "N|HxW"),
+    "size": flag(str, "[default: 128 on a CPU, 224 on a GPU]", "N|HxW"),
     "fit": flag(
         Literal["squash", "pad", "crop"], "How an image reaches the size. [default: squash]"
     ),
-    "epochs": flag(int, "[default: about 500 steps on a CPU, 30 on a GPU]"),
+    "epochs": flag(int, "[default: 400 to 650 steps on a CPU, 30 on a GPU]"),
     "steps": flag(int, "The length in steps, in place of epochs."),
     "batch_size": flag(int, "Over all sources. [default: 32]"),
-    "optimizer.lr": flag(
-        float, "The peak learning rate. [default: 0.002 on a CPU, 0.001 on a GPU]"
-    ),
+    "optimizer.lr": flag(float, "The peak learning rate. [default: 0.0002; 0.001 from scratch]"),
     "seed": flag(int, "The seed, or a sweep's first. [default: 0]"),
     "select_by": flag(
         Literal["accuracy", "balanced-accuracy", "mean-domain", "worst-domain", "last"],
-        "Chooses the checkpoint, on the sources. [default: accuracy]",
+        "Chooses the checkpoint, on the sources. [default: as suits them]",
     ),
     "swad": flag(bool, "Keep SWAD's average of the weights.", None, "--swad"),
     "tensorboard": flag(bool, "Write TensorBoard logs.", None, "--tensorboard"),
