@@ -81,6 +81,7 @@ class Server:
             yield
 
     def metric(self, name: str) -> float:
+        self._own.__dict__.clear()  # the server has closed a connection that was long idle
         return float(re.findall(rf"^{name} (.*)", self.ask("/metrics")[1].decode(), re.M)[0])
 
 

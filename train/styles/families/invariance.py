@@ -5,7 +5,7 @@ after the change. The features need no weights, so every method and backbone get
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import combinations
 from statistics import fmean
 
@@ -34,18 +34,10 @@ class Invariance:
     def __init__(self, sources: Sources) -> None:
         each = int(np.clip(_IMAGES // len(sources.dataset.classes), *_IMAGES_A_CLASS))
         factor = 2 * _SIDE / max(sources.frame.size)
-        size = [max(2, round(factor * side)) for side in sources.frame.size]
-        self._images = {
-            name: F.interpolate(
-                to_float(torch.from_numpy(sources.pixels[rows])),
-                size,
-                mode="bilinear",
-                antialias=True,
-            )
-            for name, rows in class_samples(sources, each).items()
-        }
+        self._size = [max(2, round(factor * side)) for side in sources.frame.size]
+        self._pixels, self._rows = sources.pixels, class_samples(sources, each)
         self._patterns = torch.randn(2, _PATTERNS, 4, 5, 5)
-        self._plain = {name: self._features(images) for name, images in self._images.items()}
+        self._plain = {name: self._features(images) for name, images in self._images()}
         self._pairs = list(combinations(self._plain, 2))
         self._before = np.array(
             [separation(self._plain[a], self._plain[b]) for a, b in self._pairs]
@@ -75,8 +67,14 @@ class Invariance:
         after = self._after(lambda images: moved(images, [Scale()]))
         return self._confused(after, 0.97, self._before - 0.015, "zoomed")
 
+    def _images(self) -> Iterator[tuple[str, Tensor]]:
+        """One class at a time, to save memory."""
+        for name, rows in self._rows.items():
+            images = to_float(torch.from_numpy(self._pixels[rows]))
+            yield name, F.interpolate(images, self._size, mode="bilinear", antialias=True)
+
     def _after(self, change: Callable[[Tensor], Tensor]) -> Floats:
-        features = {name: self._features(change(images)) for name, images in self._images.items()}
+        features = {name: self._features(change(images)) for name, images in self._images()}
         return np.array([separation(features[a], features[b]) for a, b in self._pairs])
 
     def _confused(
@@ -95,7 +93,7 @@ class Invariance:
     def _noticed(self, matrix: Tensor) -> float:
         """How well half of a class, moved by this matrix, is told from the other half."""
         scores = []
-        for name, images in self._images.items():
+        for name, images in self._images():
             turned = warped(half := images[1::2], matrix.repeat(len(half), 1, 1))
             scores.append(separation(self._plain[name][::2], self._features(turned)))
         return fmean(scores)
