@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 from scipy.special import softmax
 
+from modekit.core.centring import logits_of
 from modekit.core.evaluation import operating_point as points
 from modekit.core.evaluation import paired
 from modekit.core.loading import decode_batches
@@ -21,7 +22,6 @@ from modekit.core.run import open_run
 from modekit.train.data.dataset import Dataset
 from modekit.train.fit.head import Head
 from modekit.train.probe.fit import fit_probe
-from modekit.train.probe.head import logits_of
 from modekit.train.runs.load import stored_settings
 
 

@@ -6,6 +6,7 @@ from copy import deepcopy
 import numpy as np
 from scipy.special import log_softmax, softmax
 
+from modekit.core.centring import logits_of
 from modekit.core.scores import UNLABELLED, Floats, Integers
 from modekit.train.adaptation.job import Adapted, Job
 from modekit.train.adaptation.views import head_of, set_head
@@ -13,7 +14,7 @@ from modekit.train.data.examples import RowSource
 from modekit.train.data.vectors import Digests
 from modekit.train.probe.features import CachedModel
 from modekit.train.probe.folds import sample_rows
-from modekit.train.probe.head import Labelled, Regression, logits_of
+from modekit.train.probe.head import Labelled, Regression
 
 _ROUNDS = 3
 _STRENGTH = 1e-3

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from modekit.core.console import log
@@ -66,7 +67,7 @@ class Average(Head):
         log.info("Averaging into one model: %s", self.settings.backbone)
         began = time.perf_counter()
         found = [member.features(sources, sources.validation) for member in self.members]
-        probe = Probe(self._head, 1, None, torch.hstack([*map(torch.from_numpy, found)]).numpy())
+        probe = Probe(self._head, 1, None, np.hstack(found))
         return self._store(run, sources, sources.validation, probe, time.perf_counter() - began)
 
 

@@ -53,14 +53,10 @@ def _for_balance(settings: Settings, sources: Sources) -> Flat:
     counts, parts = by_source.sum(axis=0), by_source[by_source > 0]
     uneven = counts.max() >= _UNEVEN * counts.min()
     both = parts.max() >= _UNEVEN_PARTS * parts.min() and parts.min() >= _LEAST_PART
-    fitting = {
-        "data.balance": "both"
-        if both and len(by_source) > 1
-        else "classes"
-        if both or uneven
-        else "none",
-        "select_by": "balanced-accuracy" if both or uneven else "accuracy",
-    }
+    fitting = {"data.balance": "none", "select_by": "accuracy"}
+    if both or uneven:
+        balance = "both" if both and len(by_source) > 1 else "classes"
+        fitting = {"data.balance": balance, "select_by": "balanced-accuracy"}
     if len(sources.validation) < _LEAST_TO_SELECT and not settings.init:  # a parent must compete
         fitting["select_by"] = "last"
     chosen: Flat = {key: v for key, v in fitting.items() if settings.flat()[key] == "auto"}

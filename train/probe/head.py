@@ -10,6 +10,7 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax
 
+from modekit.core.centring import logits_of
 from modekit.core.scores import Floats, Integers
 from modekit.train.probe.folds import Fold
 
@@ -41,10 +42,6 @@ class Tuned:
     temperature: float
     loss: float
     logits: list[Floats]
-
-
-def logits_of(head: Floats, features: Floats) -> Floats:
-    return features @ head[:-1] + head[-1]
 
 
 class Regression:
