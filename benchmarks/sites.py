@@ -22,8 +22,8 @@ from modekit.theory.diagnosis.observation import Observation, observe
 from modekit.theory.diagnosis.referee import weigh
 from modekit.theory.diagnosis.results import Referee
 from modekit.train import TrainedModel, load_run, train, train_auto
+from modekit.train.adaptation.teacher import open_teacher
 from modekit.train.runs.images import RunImages
-from modekit.train.teacher import open_teacher
 
 Opinion = tuple[Referee, Floats]
 

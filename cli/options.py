@@ -48,7 +48,6 @@ _FLAGS = {
     "data.group_by": GroupBy,
     "device": flag(str, "[default: auto]", "auto|cpu|cuda|mps"),
     "init": flag(Path, "Start from its weights, with its method and settings.", "RUN"),
-    "teacher": flag(Path, "A run or an ONNX file, whose answers MODE also learns.", "MODEL"),
 }
 
 

@@ -96,7 +96,7 @@ def train(
     )
     if distributed.is_main_process():
         print_json(result) if json else _show(result)
-        if not (json or method or config or given.keys() & {"method", "init", "teacher"}):
+        if not (json or method or config or given.keys() & {"method", "init"}):
             say("For the most accurate model that this data allows, add --auto.")
 
 

@@ -10,6 +10,7 @@ import pytest
 import modekit
 from modekit.core import InputError, evaluate, formats, load_image
 from modekit.core.comparison import compare
+from modekit.core.lineage import Lineage
 from modekit.core.run import Run
 from modekit.export import export
 from modekit.infer import Predictor
@@ -140,6 +141,13 @@ def test_stopped_runs_of_format_2_end_where_they_would_have(format_2):
         format_2(name, tolerance=1e-3)
     found = train_auto("images", out="stopped-auto", resume=True).candidates
     assert [each.held_out_accuracy for each in found if each.chosen] == [1]
+
+
+def test_a_stopped_run_with_a_teacher_goes_on_without_it_and_still_names_it(format_2, caplog):
+    assert train("images", out="stopped-taught", resume=True).resumed_from_step == 3
+    [teacher] = load_run("stopped-taught").card.teachers
+    assert teacher.identity == load_run("run").card.identity and "without run" in caplog.text
+    assert set(Lineage.at("run").parts) <= set(Lineage.inherited(Run(Path("stopped-taught"))).parts)
 
 
 def test_runs_of_format_2_know_what_they_have_seen(format_2, traced_once):

@@ -102,7 +102,6 @@ def test_no_table_takes_it_for_unseen(adapted, quick, shapes, sweeps_in_process)
     asked = {"methods": "erm", "targets": "fog", "seeds": 1}
     done = sweep(shapes, out="sweep", settings={"init": adapted.run, "steps": 1}, **asked)
     assert not done.finished and "adapted to fog" in done.failures[0].message
-    assert load_run(quick(teacher=adapted.run).run).card.adapted_to == ("fog",)
     assert load_run(quick(init=adapted.run, size=32).run).card.adapted_to == ("fog",)
 
 

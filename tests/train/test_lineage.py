@@ -31,28 +31,22 @@ def test_the_split_is_the_same_at_every_size(quick, shapes):
     assert files(small, True) == files(large, True)
 
 
-@pytest.mark.parametrize("role", ["init", "teacher"])
-def test_what_an_ancestor_learned_never_validates(role, quick, good_run, shapes):
-    child = quick(shapes, target="fog", seed=1, size=32, method="mode-f", **{role: good_run.run})
+def test_what_an_ancestor_learned_never_validates(quick, good_run, shapes):
+    child = quick(shapes, target="fog", seed=1, size=32, method="mode-f", init=good_run.run)
     assert files(child.run, True) <= files(good_run.run, True) and child.target_accuracy
 
 
-@pytest.mark.parametrize("role", ["init", "teacher"])
-def test_a_domain_that_an_ancestor_learned_is_never_scored(role, quick, good_run, shapes, caplog):
+def test_a_domain_that_an_ancestor_learned_is_never_scored(quick, good_run, shapes, caplog):
     shutil.copytree(shapes, "data")
     Path("data/paint").rename("data/renamed")
     parent = shutil.copytree(good_run.run, "parent")
-    child = quick("data", target="renamed", size=32, method="mode-f", **{role: parent})
+    child = quick("data", target="renamed", size=32, method="mode-f", init=parent)
     assert child.target_accuracy is None and "learned from renamed" in caplog.text
     shutil.rmtree(parent)
     assert quick("data", target="renamed", size=32, init=child.run).target_accuracy is None
     with pytest.raises(InputError, match="trained or validated on all 160"):
         evaluate(child.run, "data/renamed")
     assert diagnose(child.run, "data/renamed").check is None
-
-
-def test_an_exported_teacher_is_known_by_its_sources_names(quick, onnx_file, shapes):
-    assert quick(shapes, target="paint", teacher=onnx_file).target_accuracy is None
 
 
 def test_a_sweep_refuses_a_target_that_its_parent_learned(good_run, shapes, sweeps_in_process):

@@ -52,7 +52,7 @@ class Adaptation(ModeX):
         site_loss = site_loss + (1 - beta) * F.cross_entropy(logits[-1], targets[-clean:])
         losses = {}
         if sources:
-            losses = self.objective(replace(sources[0], cached={}), found[0], *logits[:2])
+            losses = self.objective(sources[0], found[0], *logits[:2])
         loss = losses.get("loss", 0) + self._adapt.site_weight * site_loss
         return losses | {"loss": loss, "site_loss": site_loss, "confident": targets.sum(1).mean()}
 

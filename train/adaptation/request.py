@@ -19,7 +19,7 @@ _RECIPE = {"method": "mode-x", "share": 0.5, "beta": 0.5, "steps": 200, "batch_s
 _RECIPE |= {"select_by": "last", "evaluate_every": 100}
 _LR_FACTOR = 3  # on that of --init, as the images are new
 _OF_THE_PARENT = (
-    *("method", "mechanism", "init", "teacher", "target", "sources"),
+    *("method", "mechanism", "init", "target", "sources"),
     *("backbone", "size", "fit", "interpolation", "select_by", "swad.", "epochs", "consistency"),
 )
 

@@ -22,6 +22,7 @@ from modekit.train.adaptation.portfolio import Portfolio
 from modekit.train.adaptation.request import Request, resume_command
 from modekit.train.adaptation.result import AdaptResult, finish
 from modekit.train.adaptation.site import read_site
+from modekit.train.adaptation.teacher import cached_model, open_teacher
 from modekit.train.adaptation.teaching import consult
 from modekit.train.config.layers import gather
 from modekit.train.config.settings import Settings
@@ -38,7 +39,6 @@ from modekit.train.runs.images import RunImages, record_of
 from modekit.train.runs.load import TrainedModel, load_run
 from modekit.train.runs.resume import find_run
 from modekit.train.runs.site import find_site
-from modekit.train.teacher import cached_model, open_teacher
 
 
 def adapt(

@@ -13,7 +13,7 @@ from modekit.core.lineage import Lineage
 from modekit.core.model import Model, Probabilities
 from modekit.core.predictions import predict_rows
 from modekit.train.adaptation.site import SiteImages
-from modekit.train.teacher import Teacher
+from modekit.train.adaptation.teacher import Teacher
 
 _COMPARED = 200
 

@@ -20,7 +20,7 @@ from modekit.train.methods.registry import DEFAULT_METHOD, PROBE, taken_by
 PORTFOLIO = Path(__file__).with_name("portfolio")
 _FOR_ALL = ("target", "sources", "seed", "device", "data.")
 _FOR_HEADS = (*_FOR_ALL, "fit", *ProbeOptions.model_fields)
-_NOT_WITH_AUTO = ("mechanism", "init", "teacher")
+_NOT_WITH_AUTO = ("mechanism", "init")
 
 
 class Rules(Options):

@@ -26,6 +26,7 @@ from modekit.train.fit.target import Scored
 from modekit.train.fit.trial import Trial
 from modekit.train.probe.folds import judging_rows, leave_sources_out
 from modekit.train.runs.folder import SEARCH
+from modekit.train.runs.migrate import without_teacher
 
 CANDIDATES = "candidates.json"
 ALL_SOURCES = "all"
@@ -111,6 +112,7 @@ def read_state(out: Path) -> State:
     state = read_json(out / SEARCH, State, remedy="Start a new run.")
     if "network" in stored:  # format 2 had one network, and trained the winner in `out` itself
         state.candidates += [Candidate(**stored["network"])] if stored["network"] else []
+        state.recipes = {name: without_teacher(each) for name, each in state.recipes.items()}
         for name in state.recipes:
             old = [*out.glob(f"{SEARCH.parent}/fold*"), *out.glob(f"{SEARCH.parent}/all")]
             moves = {path: path.name for path in old if " on " in name}

@@ -133,11 +133,6 @@ class SwadSettings(Options):
     tolerance: float = Field(default=0.3, ge=0)
 
 
-class DistillationSettings(Options):
-    weight: Weight = 1
-    temperature: float = Field(default=2, gt=0)
-
-
 class Settings(Options):
     """Everything that decides a run. What is None is chosen for the data and the device."""
 
@@ -147,7 +142,6 @@ class Settings(Options):
     sources: Names | None = None
     backbone: str = "resnet18"
     init: str | None = None
-    teacher: str | None = None
     size: Size | None = None
     fit: Fit = "squash"
     interpolation: Interpolation = "bilinear"
@@ -167,7 +161,6 @@ class Settings(Options):
     model: ModelSettings = ModelSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     swad: SwadSettings = SwadSettings()
-    distillation: DistillationSettings = DistillationSettings()
     options: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")

@@ -64,8 +64,7 @@ class Method(nn.Module, ABC):
     torch's global generator, which the loop seeds at every step.
 
     `defaults` are settings that it changes unless the user gives them, and `space` says how a
-    sweep draws its options. With `takes_teacher`, `--teacher` puts that model's probabilities for
-    the images in `batch.cached["teacher"]`.
+    sweep draws its options.
     """
 
     paper: ClassVar[str] = ""
@@ -74,7 +73,6 @@ class Method(nn.Module, ABC):
     space: ClassVar[Space] = {}
     needs_domains: ClassVar[bool] = False
     takes_mechanism: ClassVar[bool] = False
-    takes_teacher: ClassVar[bool] = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from modekit.core.card import TeacherRecord
 from modekit.train.config.settings import Settings
 from modekit.train.data.batches import Batches
 from modekit.train.engine.method import Method
@@ -33,4 +32,3 @@ class Training:
     validation: Validation
     steps: int
     scores_start: bool = False
-    teacher: TeacherRecord | None = None

@@ -40,8 +40,7 @@ def make_card(training: Training, sources: Sources, logits: Tensor) -> Card:
     temperature = fit_temperature(logits, training.validation.labels)
     validation = training.validation.predictions(logits / temperature)
     card = full_card(training.settings, sources, weights, temperature, validation)
-    card = with_restyled(card, training.method.classifier, training.validation.shuffled())
-    return card.model_copy(update={"teachers": (training.teacher,) if training.teacher else ()})
+    return with_restyled(card, training.method.classifier, training.validation.shuffled())
 
 
 def full_card(

@@ -7,14 +7,12 @@ from statistics import fmean, median
 
 import torch
 
-from modekit.core.card import TeacherRecord
 from modekit.core.console import log
 from modekit.core.run import Run
 from modekit.train.config import space
 from modekit.train.config.settings import OptimizerSettings, Settings
 from modekit.train.data.batches import Batches, batch_size
-from modekit.train.data.cache import cache_folder
-from modekit.train.data.examples import TEACHER, Batch, Examples
+from modekit.train.data.examples import Batch
 from modekit.train.data.sources import Sources
 from modekit.train.engine.board import require_tensorboard
 from modekit.train.engine.loop import Loop
@@ -35,7 +33,6 @@ from modekit.train.models.folding import folded_for_eval
 from modekit.train.runs.curves import save_curves
 from modekit.train.runs.load import TrainedModel
 from modekit.train.runs.save import save_model
-from modekit.train.teacher import open_teacher
 
 _USUAL_EPOCHS, _MOST_EPOCHS = 3, 30
 _TRANSFORMER_LR = 2e-5
@@ -51,8 +48,7 @@ class Network(Learner):
         settings, device = self.settings, self.device
         if settings.tensorboard:
             require_tensorboard()
-        examples, teacher = self._examples(sources)
-        batches = Batches(examples, settings, device)
+        batches = Batches(sources.examples(sources.training), settings, device)
         epochs, steps = self._length(settings, batches.steps_per_epoch)
         settings = settings.model_copy(update={"epochs": epochs})
         parent = open_parent(settings.init, sources) if fresh and settings.init else None
@@ -66,7 +62,7 @@ class Network(Learner):
         # A parent that lacks a class could win by never predicting a rare one.
         competes = parent is not None and not parent.new_classes()
         parts = updater_for(method, settings), batches, validation
-        self._training = Training(settings, method, *parts, steps, competes, teacher)
+        self._training = Training(settings, method, *parts, steps, competes)
         summary.warn_of_empty_statistics(self._training)
 
     def fit(self, run: Run, sources: Sources, target: Target | None) -> Fitted | None:
@@ -176,20 +172,6 @@ class Network(Learner):
         fitting = round(steps / per_epoch) if self.device.type != "cuda" else _MOST_EPOCHS
         epochs = settings.epochs or max(1, min(_MOST_EPOCHS, fitting))
         return epochs, epochs * per_epoch
-
-    def _examples(self, sources: Sources) -> tuple[Examples, TeacherRecord | None]:
-        """With any teacher's predictions. Its network is released before the student's is built."""
-        examples, dataset, settings = (
-            sources.examples(sources.training),
-            sources.dataset,
-            self.settings,
-        )
-        if not settings.teacher:
-            return examples, None
-        teacher = open_teacher(settings.teacher, cache_folder(settings.data.cache), self.device)
-        answers, record = teacher.answers(dataset, dataset.classes), teacher.record
-        log.info("Teacher: %s, %s on %s", record.name, record.method, record.backbone)
-        return replace(examples, cached={TEACHER: answers}), record
 
 
 def _optimizer(settings: Settings, backbone: torch.nn.Module) -> OptimizerSettings:

@@ -41,7 +41,6 @@ def train(
     swad: bool | None = None,
     device: str | None = None,
     init: StrPath | None = None,
-    teacher: StrPath | None = None,
     add: Data | None = None,
     preset: str | None = None,
     config: StrPath | None = None,
@@ -51,7 +50,7 @@ def train(
 ) -> TrainResult:
     """Train on the domains in `data`, except `target`, which is scored once at the end.
 
-    The keywords from `target` to `teacher`, but for `out`, are settings, with the meanings and the
+    The keywords from `target` to `init`, but for `out`, are settings, with the meanings and the
     defaults of docs/training.md. Later wins: `preset`, `config`, those keywords, `settings`.
 
     Args:
@@ -61,7 +60,6 @@ def train(
         init: A run to start from, whose method and settings become the defaults.
         add: Further labelled data, or a list of such paths, to learn from beside the parent's.
             `data` may then be left out, and is the parent's sources.
-        teacher: A run or an ONNX file, whose answers MODE learns beside the labels.
         preset: A recipe, such as `best` or `pacs`.
         config: A TOML file of settings.
         settings: Any setting or option of the method, by the keys of `--set`.
@@ -81,7 +79,7 @@ def train(
         **{"target": target, "sources": sources, "method": method, "backbone": backbone},
         **{"size": size, "fit": fit, "epochs": epochs, "steps": steps, "batch_size": batch_size},
         **{"lr": lr, "seed": seed, "select_by": select_by, "device": device, "init": init},
-        **{"swad": swad, "teacher": teacher},
+        "swad": swad,
     }
     given = gather(preset, config, flags, settings or {})
     whole: Data | Dataset | None = data

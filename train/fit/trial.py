@@ -32,7 +32,7 @@ from modekit.train.hardware import distributed
 from modekit.train.hardware.devices import choose_device, hardware_name, memory_advice
 from modekit.train.hardware.seeds import forked_rng
 from modekit.train.methods.registry import DEFAULT_METHOD, PROBE, choose_mechanism, find_method
-from modekit.train.runs import folder, resume
+from modekit.train.runs import folder, migrate, resume
 from modekit.train.runs.images import record_of
 from modekit.train.styles.mechanism import StyleMechanism
 
@@ -93,9 +93,7 @@ class Trial:
             resume.check_same_mechanism(earlier, learner.mechanism)
             inherited = Lineage.inherited(earlier)
         else:
-            inherited = sum(
-                map(Lineage.at, filter(None, [settings.init, settings.teacher])), Lineage()
-            )
+            inherited = Lineage.at(settings.init) if settings.init else Lineage()
         planned = isinstance(self.data, Dataset)  # a plan gives every setting
         if not planned and (unused := learner.unused(self.given)):
             log.warning("%s has no use for %s", settings.method, listing(unused))
@@ -117,6 +115,8 @@ class Trial:
                 return stored_result(run, TrainResult)
             if distributed.is_main_process() and not earlier:
                 _begin(run, dataset, learner, sources, inherited)
+            if earlier:
+                migrate.drop_teacher(run)
             if distributed.is_main_process() and not split:
                 run.write(Run.SPLIT, record_of(sources))
             target, copies = None, cache(partial(dataset.copies, settings, sources))

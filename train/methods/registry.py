@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from modekit.core.console import log
-from modekit.core.errors import InputError, listing
+from modekit.core.errors import InputError
 from modekit.train.config.layers import for_method, is_general, merge, validate
 from modekit.train.config.plugins import Plugins
 from modekit.train.config.settings import Flat, Settings, canonical_name
@@ -150,9 +150,6 @@ def resolve(given: Flat, recipe: Flat | None = None) -> Settings:
     """
     method = find_method(str(given.get("method", DEFAULT_METHOD)))
     settings = validate(merge(method.defaults, given), method.Options)
-    if settings.teacher and not method.takes_teacher:
-        takers = listing(name for name, each in METHODS.items() if each.takes_teacher)
-        raise InputError(f"The method {settings.method} takes no --teacher. These do: {takers}.")
     usual = _part_of(recipe or {}, settings)
     expected = expected_input(settings.backbone, frozen=method is Probe)
     return validate(merge(usual, expected, method.defaults_with(settings), given), method.Options)

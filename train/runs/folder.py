@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from filelock import FileLock, Timeout
 
+from modekit.core.card import Card, TeacherRecord
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath, remove_partials, require_empty
 from modekit.core.run import RUNS, Manifest, Run, open_run
@@ -82,18 +83,26 @@ def manifest_of(settings: Settings, data: StrPath, **more: Any) -> Manifest:
 
 
 def code_of(settings: Settings) -> dict[str, str | None]:
-    """A digest of each file from outside the project that the run's training calls.
-
-    A teacher counts as one.
-    """
+    """A digest of each file from outside the project that the run's training calls."""
     classes: dict[str, type] = {}
     if settings.method not in METHODS:
         classes[settings.method] = find_method(settings.method)
     if settings.mechanism:
         classes[settings.mechanism] = OTHER_MECHANISMS.find(settings.mechanism)
     classes |= own_families(settings)
-    code = {short_name(name): fingerprint(plugin) for name, plugin in classes.items()}
-    return code | ({settings.teacher: model_digest(settings.teacher)} if settings.teacher else {})
+    return {short_name(name): fingerprint(plugin) for name, plugin in classes.items()}
+
+
+def teacher_record(path: StrPath, card: Card) -> TeacherRecord:
+    return TeacherRecord(
+        name=Path(path).resolve().name,
+        digest=model_digest(path),
+        identity=card.identity,
+        method=card.method,
+        backbone=card.backbone,
+        sources=tuple(card.sources),
+        adapted_to=card.adapted_to,
+    )
 
 
 def model_digest(model: StrPath) -> str:

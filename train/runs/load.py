@@ -35,7 +35,11 @@ from modekit.train.probe.features import CachedModel, feature_caches
 from modekit.train.runs.description import Description, StoredMethod, bare_classifier, explorer_of
 from modekit.train.runs.features import balanced_sample, encode_sources, features_of
 from modekit.train.runs.images import RunImages
-from modekit.train.runs.migrate import describe_format_1, with_activation_of_its_time
+from modekit.train.runs.migrate import (
+    describe_format_1,
+    with_activation_of_its_time,
+    without_teacher,
+)
 from modekit.train.styles.explorer import Explorer
 from modekit.train.styles.mechanism import StyleMechanism
 
@@ -148,7 +152,8 @@ class TrainedModel(Brief):
 
 def stored_settings(run: Run) -> Settings:
     try:
-        return with_activation_of_its_time(Settings.model_validate(run.manifest().settings))
+        settings = Settings.model_validate(without_teacher(run.manifest().settings))
+        return with_activation_of_its_time(settings)
     except ValidationError as error:
         raise InputError(f"{run / Run.MANIFEST} is damaged: {explain(error)}.") from error
 

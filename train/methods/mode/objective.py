@@ -11,9 +11,8 @@ from torch.nn import functional as F
 from modekit.core.errors import InputError
 from modekit.train.config.settings import Fraction
 from modekit.train.config.space import choice, uniform
-from modekit.train.data.examples import TEACHER, Batch
+from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Method, Setup
-from modekit.train.methods.shared.distillation import distillation_loss
 from modekit.train.methods.shared.domains import reweighted_risk
 from modekit.train.styles.explorer import Explorer, SearchOptions
 from modekit.train.styles.fourier import FourierStyle
@@ -51,7 +50,6 @@ class Mode(Method):
     paper = "Dai et al., Moderately Distributional Exploration for Domain Generalization, ICML 2023"
     space = {"beta": uniform(0.1, 0.7), "providers": choice(2, 4, 8)}
     takes_mechanism = True
-    takes_teacher = True
     options: ModeOptions
     log_weights: Tensor
 
@@ -60,7 +58,6 @@ class Mode(Method):
         if self.options.domain_weights == "learned" and setup.domains < 2:
             raise InputError("domain_weights=learned needs two source domains or more.")
         self.explorer = self.build_explorer(setup)
-        self._distillation = setup.settings.distillation
         self.register_buffer("log_weights", torch.zeros(setup.domains))
 
     def build_explorer(self, setup: Setup) -> Explorer:
@@ -90,13 +87,7 @@ class Mode(Method):
         explored_loss = losses[: len(explored)].mean()
         clean_loss = self._clean_risk(losses[len(explored) :], batch.domains[-len(clean) :])
         loss = (1 - self.options.beta) * clean_loss + self.options.beta * explored_loss
-        terms = {"loss": loss, "clean_loss": clean_loss, "explored_loss": explored_loss}
-        if TEACHER in batch.cached:
-            answers = batch.cached[TEACHER][: len(explored)]
-            taught = distillation_loss(explored, answers, self._distillation.temperature)
-            terms["loss"] = loss + self.options.beta * self._distillation.weight * taught
-            terms["teacher_loss"] = taught
-        return terms
+        return {"loss": loss, "clean_loss": clean_loss, "explored_loss": explored_loss}
 
     def explored_weight(self) -> float:
         return self.options.beta

@@ -18,7 +18,7 @@ from modekit.train.data.cache import load_shard
 from modekit.train.data.vectors import VectorCache, Vectors
 from modekit.train.methods.registry import PROBE
 from modekit.train.probe.features import CachedModel, feature_caches
-from modekit.train.runs.folder import model_digest
+from modekit.train.runs.folder import teacher_record
 from modekit.train.runs.load import TrainedModel
 
 _LEAST_PROBABILITY = 1e-30
@@ -70,21 +70,11 @@ def open_teacher(
     path: StrPath, cache: Path | None, device: torch.device, pixel_range: GivenRange = None
 ) -> Teacher:
     """A probe shares the cached features of its own run, so it encodes only new images."""
-    digest, name = model_digest(path), Path(path).resolve().name
     model = as_model(path, "auto" if is_onnx(path) and device.type != "cpu" else str(device))
     card = (model := with_range(model, pixel_range)).card
-    record = TeacherRecord(
-        name=name,
-        digest=digest,
-        identity=card.identity,
-        method=card.method,
-        backbone=card.backbone,
-        sources=tuple(card.sources),
-        adapted_to=card.adapted_to,
-    )
+    record = teacher_record(path, card)
     if probe := cached_model(model, cache):
         return Teacher(model, record, cache, probe.caches, probe.answers)
-    folder = cache and cache / "answers" / digest[:24]
-    return Teacher(
-        model, record, cache, [VectorCache(name, model.probabilities, card.size, folder)]
-    )
+    folder = cache and cache / "answers" / record.digest[:24]
+    answers = VectorCache(record.name, model.probabilities, card.size, folder)
+    return Teacher(model, record, cache, [answers])
