@@ -12,13 +12,14 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import softmax
 
-from modekit.core.centring import Centring, logits_of
+from modekit.core.centring import Centring
 from modekit.core.evaluation import operating_point as points
+from modekit.core.linear import logits_of
 from modekit.core.predictions import predict_rows
 from modekit.train import load_run
 from modekit.train.adaptation import refit
-from modekit.train.adaptation.views import head_of
 from modekit.train.data.dataset import Dataset
+from modekit.train.models.head import head_of
 
 
 def view_of(run: str, count: int) -> tuple[refit.View, np.ndarray, tuple[str, ...]]:
@@ -27,7 +28,7 @@ def view_of(run: str, count: int) -> tuple[refit.View, np.ndarray, tuple[str, ..
     target = Dataset(model.run.manifest().data, settings.data).domains(settings).target
     found = predict_rows(model.cached(), target, np.arange(len(target)), "", keep_features=True)
     centring = Centring(model.source_features(), len(card.classes))
-    head = head_of(model.method, card.temperature)
+    head = head_of(model.method.classifier.head, card.temperature)
     view = refit.View("", found.features, head, centring, np.ones(count, bool))
     return view, found.labels, card.classes
 

@@ -1,9 +1,11 @@
-"""`modekit train --auto` on PACS and on the digits. Each run adds a line to results/auto.jsonl.
+"""`modekit train --auto`. Each run adds a line to results/auto.jsonl.
 
-python benchmarks/auto.py DATA [CASE ...] [--targets A,B]
+python benchmarks/auto.py DATA [CASE ...] [--targets A,B] [--out FOLDER] [--reuse SWEEP]
 
-DATA has pacs/ and digits/. The runs share one process and the cache, so the times are those of a
-first run only with an empty MODEKIT_CACHE.
+DATA has pacs/, digits/ and sites/, with the cases blood/, solar/ and maize/. The runs share one
+process and the cache, so the times are those of a first run only with an empty MODEKIT_CACHE.
+`--reuse` takes the network on all sources from a sweep of the default, which must have the same
+settings. The times then leave it out.
 """
 
 import argparse
@@ -11,20 +13,24 @@ import json
 import logging
 import os
 import resource
+import shutil
 import tempfile
 import time
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from common import hardware
 
 from modekit.train import train_auto
+from modekit.train.auto import search
 from modekit.train.hardware.cpu import keep_freed_memory
 
 RECORDS = Path(__file__).resolve().parents[1] / "results" / "auto.jsonl"
 DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
 CASES = ("pacs", "numbers", "shuffled", "ten-shot", "digits")
+SITES, TRIAL = ("blood", "solar", "maize"), search.Search.trial
 
 
 def linked_copy(pacs: Path, folder: Path, case: str, target: str) -> Path:
@@ -42,10 +48,24 @@ def linked_copy(pacs: Path, folder: Path, case: str, target: str) -> Path:
     return folder
 
 
+def reuse(sweep: Path, target: str) -> None:
+    [run] = sweep.glob(f"**/runs/mode-x_{target}_seed0_draw0")
+
+    def trial(self: search.Search, name: str, *fold: Any, **parts: Any) -> Any:
+        place = search.trials_of(self.out, name) / search.ALL_SOURCES
+        if name.startswith("mode-x") and not fold and not place.exists():
+            shutil.copytree(run, place)
+        return TRIAL(self, name, *fold, **parts)
+
+    search.Search.trial = trial
+
+
 def measure(data: Path, case: str, target: str, keep: Path | None) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = data / ("digits" if case == "digits" else "pacs")
-        if case not in ("pacs", "digits"):
+        if case in SITES:
+            folder = data / "sites" / case
+        elif case not in ("pacs", "digits"):
             folder = linked_copy(folder, Path(scratch, "data"), case, target)
         wall, cpu = time.perf_counter(), time.process_time()
         result = train_auto(folder, target=target, out=keep or Path(scratch, "run"))
@@ -53,6 +73,8 @@ def measure(data: Path, case: str, target: str, keep: Path | None) -> dict[str, 
         "case": case,
         "target": target,
         "target_accuracy": result.target_accuracy,
+        "target_balanced_accuracy": result.target_balanced_accuracy,
+        "reused_network": search.Search.trial is not TRIAL,
         "candidates": [asdict(candidate) for candidate in result.candidates],
         "cpu_seconds": round(time.process_time() - cpu),
         "wall_seconds": round(time.perf_counter() - wall),
@@ -68,14 +90,17 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
     parser.add_argument("--targets", default=",".join(DOMAINS))
-    parser.add_argument("--out", type=Path, help="keep the run of a single case here")
+    parser.add_argument("--out", type=Path, help="keep the runs here")
+    parser.add_argument("--reuse", type=Path, metavar="SWEEP")
     given = parser.parse_args()
     keep_freed_memory()
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("modekit").setLevel(logging.INFO)
     for case in given.cases:
         for target in ["mnist_m"] if case == "digits" else given.targets.split(","):
-            line = json.dumps(measure(given.data, case, target, given.out))
+            if given.reuse:
+                reuse(given.reuse, target)
+            line = json.dumps(measure(given.data, case, target, given.out and given.out / target))
             print(line, flush=True)
             with RECORDS.open("a") as records:
                 records.write(line + "\n")

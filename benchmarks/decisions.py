@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 from scipy.special import softmax
 
-from modekit.core.centring import logits_of
 from modekit.core.evaluation import operating_point as points
 from modekit.core.evaluation import paired
+from modekit.core.linear import logits_of
 from modekit.core.loading import decode_batches
 from modekit.core.run import open_run
 from modekit.train.data.dataset import Dataset

@@ -28,12 +28,13 @@ from common import hardware
 
 from modekit.cli.show import table
 from modekit.core.card import Card, Packed
-from modekit.core.centring import Centring, logits_of
+from modekit.core.centring import Centring
 from modekit.core.comparison import held_out_accuracy, trust
 from modekit.core.data.dataset import DomainDataset, Entry
 from modekit.core.data.site import SAMPLE, Site
 from modekit.core.labelling.scores import interval_with
 from modekit.core.lineage import Mask
+from modekit.core.linear import logits_of
 from modekit.core.loading import decode
 from modekit.core.model import Model
 from modekit.core.scores import Floats, Integers, group_accuracies
@@ -41,7 +42,8 @@ from modekit.theory.diagnosis.assess import Known, assess
 from modekit.theory.diagnosis.observation import Observation, observe, predict_all
 from modekit.train import TrainedModel, load_run
 from modekit.train.adaptation import refit
-from modekit.train.adaptation.views import MEASURED_IMAGES, head_of, normalised
+from modekit.train.adaptation.views import MEASURED_IMAGES, normalised, suits_centring
+from modekit.train.models.head import head_of
 from modekit.train.runs.images import RunImages
 from modekit.train.runs.site import find_site
 
@@ -80,9 +82,12 @@ def views_of(
     model: TrainedModel, seen: Observation, site: Integers, centring: Centring, with_norms: bool
 ) -> list[tuple[refit.View, Floats]]:
     """Each with its features of the whole target."""
-    features, head = seen.predictions.features, head_of(model.method, model.card.temperature)
+    features, head = (
+        seen.predictions.features,
+        head_of(model.method.classifier.head, model.card.temperature),
+    )
     found = [("", features)]
-    if with_norms and model.card.method != "probe":
+    if with_norms and not suits_centring(model):
         pixels = decode(seen.paths, model.card.frame).images
         images = RunImages(model.run, model.card.frame)
         usual = images.pixels(
@@ -127,7 +132,7 @@ def adapted(
     after = logits_of(centring.head(view.features, refit.SHARE), features).argmax(axis=1)
     lost = refit.lost_class(before[site], after[site], len(model.card.classes))
     refused = trust(model) == 1 or refit.why_not_centre(
-        view, model.card.validation_accuracy, model.card.method == "probe"
+        view, model.card.validation_accuracy, suits_centring(model)
     )
     refused = refused or lost is not None
     found: Record = {"parent": score(before), "0": score(before if refused else after)}
@@ -183,7 +188,7 @@ def cover(run: Path, draws: int) -> Iterator[Record]:
     site, card, found = find_site(model, None, 0), model.card, []
     every = predict_all(model, site.dataset, site.order[:SAMPLE], "Reading")
     centring = Centring(model.source_features(), len(card.classes))
-    head = head_of(model.method, card.temperature)
+    head = head_of(model.method.classifier.head, card.temperature)
     for draw in range(DRAWS, DRAWS + draws):
         own, scoring = halves(every.labels, draw, False)
         view = refit.View("", every.features[own], head, centring, own >= 0)

@@ -60,7 +60,7 @@ def show_point(scores: "PointScores", where: str) -> None:
     place = (
         f"on images like the labelled ones of {rule.site}" if rule.site else "at the sources only"
     )
-    say(f"It answers {rule.label} from a probability of {rule.threshold:.6g}.")
+    say(f"It predicts {rule.label} from a probability of {rule.threshold:.6g}.")
     if rule.recall:
         say(
             f"That assures a recall of {percent(rule.recall)}, with {percent(rule.confidence)} "

@@ -1,19 +1,21 @@
-"""`modekit demo`: the whole way on drawn images, from a model that fails to one that is adapted."""
+"""`modekit demo`: the whole way on synthetic images, from training to an adapted ONNX file."""
 
 import csv
+from collections import Counter
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from modekit.cli.by_class import show_classes
 from modekit.cli.show import Json, percent, print_json, say, table
 from modekit.cli.site import show_site
 
 if TYPE_CHECKING:
     from modekit.train import TrainResult
 
-_SITE, _LABELS = "ink", 100
+_SITE, _LABELS, _RECALL = "ink", 100, 0.8
 _METHODS = {"erm": "ERM, plain training", "mode-f": "MODE-F, the paper's", "mode-x": "MODE-X, ours"}
 
 
@@ -23,7 +25,7 @@ def demo(
     seed: Annotated[int, Option(min=0, help="Decides the images and the training.")] = 0,
     json: Json = False,
 ) -> None:
-    """Train, diagnose a new site, adapt to it and export, on shapes drawn here."""
+    """Train, diagnose a new site, adapt to it and export, on synthetic shapes."""
     from modekit.core import evaluate, label
     from modekit.core.console import only_warnings
     from modekit.core.data.shapes import LIGHT_ON_DARK, draw_shapes
@@ -60,26 +62,28 @@ def demo(
             say("\n3. Diagnosing MODE-X's model at the new site, without labels.\n")
             show_site(diagnosis)
 
-        tell(f"\n4. Adapting it to those {len(truth)} images, of which {_LABELS} get a label.\n")
+        tell(f"\n4. Adapting it to those {len(truth)} images, of which {_LABELS} get a label.")
         labels = label(parent, site, count=_LABELS, out=out / "labels.csv").path
-        _fill_in(labels, truth)
+        [(commonest, _)] = Counter(_fill_in(labels, truth)).most_common(1)
         settings = {"steps": steps, "data.cache": "off"}
         adapted = adapt(
             parent.run.path, target=site, labels=labels, out=out / "adapted", settings=settings
         )
-        exported = export(adapted.run, out=model)
+        tell(f"5. Exporting it, with a threshold for {_RECALL:.0%} recall of {commonest}.\n")
+        exported = export(adapted.run, out=model, recall={commonest: _RECALL})
         predict(model, unseen, out=out / "predictions.csv")
-        accuracy = evaluate(Predictor(model), unseen).accuracy
+        before, after = (evaluate(each, unseen) for each in (parent, Predictor(model)))
     if json:
         results = {"out": out, "train": runs, "diagnose": diagnosis, "adapt": adapted}
-        results |= {"adapted_accuracy": accuracy, "export": exported, "report": report}
+        results |= {"adapted_accuracy": after.accuracy, "export": exported, "report": report}
         return print_json(results | {"bound": bound(runs["mode-f"].run, target=unseen)})
 
-    before = percent(runs["mode-x"].target_accuracy)
-    say(f"On other images of that site, the accuracy went from {before} to {percent(accuracy)}.")
-    say(f"The adapted model is {model}, and its answers are in {out / 'predictions.csv'}.")
-    say(f"\nThe diagnosis, with pictures: {report}")
-    say("Next, train on your own images: modekit train YOUR_FOLDER")
+    say(f"The model is {model}, and its predictions are in {out / 'predictions.csv'}.")
+    say(f"The diagnosis, with pictures: {report}")
+    say("For your own images: modekit train YOUR_FOLDER --auto")
+    change = f"from {percent(before.accuracy)} to {percent(after.accuracy)}"
+    say(f"\nOn {after.images} other images of the new site, the accuracy went {change}:\n")
+    show_classes(after.per_class, before.per_class)
 
 
 def _draw_without_labels(folder: Path, seed: int) -> dict[str, str]:
@@ -96,13 +100,13 @@ def _draw_without_labels(folder: Path, seed: int) -> dict[str, str]:
     return shapes
 
 
-def _fill_in(labels: Path, truth: dict[str, str]) -> None:
-    """What a person would do on the page of `modekit label`."""
+def _fill_in(labels: Path, truth: dict[str, str]) -> list[str]:
+    """What a person would do on the page of `modekit label`. Returns the labels."""
     header, *rows = csv.reader(labels.read_text("utf-8-sig").splitlines())
+    rows = [[*row[:-1], truth[Path(row[0]).name]] for row in rows]
     with labels.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(
-            [header, *((*row[:-1], truth[Path(row[0]).name]) for row in rows)]
-        )
+        csv.writer(file).writerows([header, *rows])
+    return [row[-1] for row in rows]
 
 
 def _train(data: Path, method: str, out: Path, steps: int, seed: int) -> "TrainResult":

@@ -32,7 +32,8 @@ def export(
     ] = 0.01,
     data: MovedData = None,
     method: Annotated[
-        str | None, Option(metavar="FILE.py:Class", help="Your own, if it changes the network.")
+        str | None,
+        Option(metavar="FILE.py:Class", help="Your own method, if it changes the network."),
     ] = None,
     unknown: Annotated[
         bool, Option("--unknown", help="Add a rule that flags images of other classes.")
@@ -46,14 +47,17 @@ def export(
     ] = None,
     cost: Annotated[
         list[str] | None,
-        Option(metavar="CLASS=N", help="Or the cheapest, where a miss costs N false alarms."),
+        Option(metavar="CLASS=N", help="Store the cheapest one, if a miss costs N false alarms."),
     ] = None,
     accuracy: Annotated[
-        float | None, Option(help="Store the confidence from which answers are this accurate.")
+        float | None, Option(help="Store the confidence threshold for this accuracy.")
     ] = None,
     labelled: Annotated[
         Path | None,
-        Option(metavar="FOLDER", help="Images to choose those on. [default: the run's own]"),
+        Option(
+            metavar="FOLDER",
+            help="Labelled images to choose thresholds on. [default: the run's own]",
+        ),
     ] = None,
     min_confidence: Annotated[float | None, Option(help="Store this confidence instead.")] = None,
     embeddings: Annotated[
@@ -93,7 +97,7 @@ def export(
     kind = "drawn" if result.accuracy is None else "validation"
     say(f"Wrote {result.path} ({result.precision}, {result.bytes / 1e6:.1f} MB)")
     say(
-        f"On {result.images} {kind} images it gives the run's label for "
+        f"On {result.images} {kind} images it agrees with the run on "
         f"{percent(result.agreement)}, and probabilities within "
         f"{result.max_probability_difference:.2g}"
     )
@@ -110,14 +114,16 @@ def export(
         kept = (
             f", which leaves {percent(result.kept)} of the labelled images" if result.kept else ""
         )
-        say(f"An answer is uncertain below a confidence of {result.min_confidence:.3f}{kept}")
+        say(f"A prediction is uncertain below a confidence of {result.min_confidence:.3f}{kept}")
     if point := result.operating_point:
-        show_point(point, "On the images that chose it")
+        show_point(point, "On the images used to choose it")
         if point.useless:
-            return say("Ask for less, or improve the model with more labels: see 'modekit adapt'.")
+            return say(
+                "Lower the recall, or improve the model with more labels: see 'modekit adapt'."
+            )
     if result.triton:
         say(f"For Triton: tritonserver --model-repository {command_line([result.triton.parent])}")
-    doubted = "It is in doubt at its site. To serve it all the same"
+    doubted = "Its accuracy at its site is in doubt. To serve it anyway"
     why = doubted if site and site.in_doubt else "To serve it"
     say(f"{why}: modekit serve {command_line([result.path])}")
 
@@ -126,7 +132,9 @@ def _by_class(texts: list[str] | None, flag: str) -> dict[str, float] | None:
     if not texts:
         return None
     if len(texts) > 1:
-        raise BadParameter("A file has the threshold of one class. Give it once.", param_hint=flag)
+        raise BadParameter(
+            "A file can hold a threshold for only one class. Give the option once.", param_hint=flag
+        )
     name, _, number = texts[0].rpartition("=")
     with suppress(ValueError):
         if name:
@@ -148,9 +156,11 @@ def predict(
     top_k: Annotated[int, Option(help="Labels for each image.")] = 1,
     probabilities: Annotated[bool, Option("--probabilities", help="Of all classes.")] = False,
     min_confidence: Annotated[
-        float | None, Option(help="Mark those below as uncertain. [default: the file's]")
+        float | None, Option(help="Flag lower confidences as uncertain. [default: the file's]")
     ] = None,
-    resume: Annotated[bool, Option("--resume", help="Keep the rows that --out has.")] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Keep the rows in --out, and add the rest.")
+    ] = False,
     pixel_range: PixelRange = None,
     device: Device = "auto",
     batch_size: Annotated[int | None, Option(help="[default: 8 on a CPU, 64 on a GPU]")] = None,

@@ -40,7 +40,7 @@ def evaluate(
     ] = None,
     margin: Annotated[
         float | None,
-        Option(help="A difference that does not count. [default: 0.03, and 0.1 in a class]"),
+        Option(help="Ignore smaller differences. [default: 0.03, and 0.1 in a class]"),
     ] = None,
     fail_on: Annotated[
         Literal["worse", "unclear"] | None,
@@ -85,7 +85,9 @@ def _show(result: "Evaluation") -> None:
     say(f"Accuracy: {percent(result.accuracy)} on {result.images} images")
     say(f"Its 95% interval: {between(result.accuracy_interval)}")
     if result.includes_seen:
-        say(f"It was trained or validated on {result.trained_on} of them, which flatters it.")
+        say(
+            f"It was trained or validated on {result.trained_on} of them, which inflates its score."
+        )
     elif result.trained_on:
         who = "one of the models" if result.against else "it"
         say(f"Left out: {result.trained_on} images that {who} was trained or validated on.")
@@ -129,7 +131,7 @@ def _show_rules(result: "Evaluation") -> None:
         say(f"Flagged as unknown: {percent(unknown.false_alarms)} of the model's own classes")
         if unknown.images:
             found = f"{percent(unknown.detected)} of {unknown.images} images"
-            say(f"Of the classes that it lacks: {found}, with an AUROC of {unknown.auroc:.3f}")
+            say(f"Of images of other classes: {found}, with an AUROC of {unknown.auroc:.3f}")
     if accepted := result.accepted:
         say(
             f"Without a flag: {percent(accepted.share)} of all images, with an accuracy of "
@@ -138,7 +140,7 @@ def _show_rules(result: "Evaluation") -> None:
 
 
 def _show_against(found: "Against", other: str) -> None:
-    say(f"Against {other}, which answers otherwise on {len(found.differing)} images:")
+    say(f"Against {other}, whose prediction differs on {len(found.differing)} images:")
     if shown := found.differing[:_IMAGES_SHOWN]:
         rows = [[each.path, each.label, each.predicted, each.other] for each in shown]
         table(["path", "label", "this", "other"], rows, left=4)

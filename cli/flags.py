@@ -21,7 +21,7 @@ PixelRange = Annotated[
 ]
 GroupBy = Annotated[
     str | None,
-    Option(metavar="PATTERN|none", help="Paths with one match of this regex stay on one side."),
+    Option(metavar="PATTERN|none", help="Paths with the same match of this regex share a split."),
 ]
 READING = {
     "layout": flag(

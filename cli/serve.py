@@ -14,11 +14,11 @@ from modekit.cli.models import Device
 def serve(
     model: Annotated[Path, Argument(metavar="MODEL.onnx")],
     host: Annotated[str, Option(help="0.0.0.0 opens it to other machines.")] = "127.0.0.1",
-    port: Annotated[int, Option(help="With 0, any free one.")] = 8000,
+    port: Annotated[int, Option(help="0 picks a free port.")] = 8000,
     name: Annotated[str | None, Option(help="Its name under /v2. [default: the file's]")] = None,
     max_megabytes: Annotated[float, Option(help="Of a request's body.")] = 32,
     max_megapixels: Annotated[float, Option(help="Of an image.")] = 64,
-    max_queue: Annotated[int, Option(help="Images under way, over all requests.")] = 256,
+    max_queue: Annotated[int, Option(help="Images in the queue, over all requests.")] = 256,
     timeout: Annotated[float, Option(help="Seconds in which a body must arrive.")] = 30,
     pixel_range: PixelRange = None,
     device: Device = "auto",

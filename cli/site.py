@@ -39,7 +39,7 @@ def diagnose(
     model: AnyModel = None,
     target: Target = None,
     referee: Annotated[
-        Path | None, Option(metavar="MODEL", help="A stronger model, to judge the answers.")
+        Path | None, Option(metavar="MODEL", help="A stronger model that checks the predictions.")
     ] = None,
     labels: _Labels = None,
     baseline: Baseline = None,
@@ -167,19 +167,20 @@ def adapt(
     run: RunFolder = None,
     target: Target = None,
     teacher: Annotated[
-        Path | None, Option(metavar="MODEL", help="A stronger model, whose answers it learns.")
+        Path | None, Option(metavar="MODEL", help="A stronger model that supplies pseudo-labels.")
     ] = None,
     labels: _Labels = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="[default: under runs/]")] = None,
     steps: Annotated[
-        int | None, Option(min=0, help="Of training, or 0 for none. [default: 200 where needed]")
+        int | None,
+        Option(min=0, help="Fine-tuning steps, or 0 for none. [default: as needed]"),
     ] = None,
     assignments: Assignments = None,
     data: MovedData = None,
     *,
     reading: Given,
     device: Annotated[str | None, Option(metavar="DEVICE", help="[default: auto]")] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on with one that stopped.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Resume an adaptation that stopped.")] = False,
     json: Json = False,
 ) -> None:
     """Adapt a run to a site. Labels choose the remedy, and say how good it is."""

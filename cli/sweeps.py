@@ -12,7 +12,7 @@ from modekit.cli.show import Json, print_json, say
 @options.takes_settings
 def sweep(
     data: Annotated[list[Path], Argument(metavar="DATA...", help="Folders of images, or tables.")],
-    out: Annotated[Path, Option(metavar="DIR", help="New, or a sweep to go on with.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder, or a sweep to resume.")],
     methods: Annotated[
         str | None,
         Option(metavar="A,B", help="Methods, auto, or variants. [default: --config's variants]"),
@@ -29,7 +29,7 @@ def sweep(
         bool | None, Option("--shared-draws", help="The same draws for every target.")
     ] = None,
     leave_one_out: Annotated[
-        bool | None, Option("--leave-one-out", help="Add the runs that this selection needs.")
+        bool | None, Option("--leave-one-out", help="Add runs for leave-one-domain-out selection.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Count the runs, and time them.")] = False,
     workers: Annotated[int, Option(metavar="N", help="Runs at a time, on this machine.")] = 1,

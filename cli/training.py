@@ -16,7 +16,7 @@ RunFolder = Annotated[
     Path | None, Argument(metavar="[RUN]", help="A run. [default: the last finished here]")
 ]
 OwnMethod = Annotated[
-    str | None, Option(metavar="FILE.py:Class", help="Your own, where the run needs its code.")
+    str | None, Option(metavar="FILE.py:Class", help="Your own method, if the run needs its code.")
 ]
 MovedData = Annotated[
     Path | None, Option("--data", metavar="DATA", help="The run's data set, if it has moved.")
@@ -44,7 +44,8 @@ def train(
         float | None, Option(metavar="MINUTES", help="The time that --auto may take.")
     ] = None,
     candidate: Annotated[
-        list[Path] | None, Option(metavar="FILE.toml", help="The recipe of one more for --auto.")
+        list[Path] | None,
+        Option(metavar="FILE.toml", help="The settings of another candidate for --auto."),
     ] = None,
     add: Annotated[
         list[Path] | None,
@@ -53,7 +54,7 @@ def train(
     settings: options.SettingFlags,
     preset: options.Preset = None,
     config: options.Config = None,
-    resume: Annotated[bool, Option("--resume", help="Go on with a run that stopped.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Resume a run that stopped.")] = False,
     json: Json = False,
 ) -> None:
     """Train a classifier on labelled domains."""
@@ -133,8 +134,8 @@ def _show_choice(result: "AutoResult") -> None:
     elif scores and min(scores.values()) < POOR:
         worst = min(scores, key=scores.__getitem__)
         say(
-            f"\nEven this model scored {percent(scores[worst])} on {worst} without having seen it. "
-            f"Expect no more at a new site: {remedy}"
+            f"\nEven the best model scored {percent(scores[worst])} on {worst} when it was held "
+            f"out. Expect no better at a new site: {remedy}"
         )
 
 

@@ -2,7 +2,7 @@
 
 Much of what a new site does to a model is one shift of all its features. A head that is fitted with
 each source's own shift taken off, and is then centred on the site, judges the model there and
-adapts it. A head is an array `[width + 1, classes]`, with the bias as its last row.
+adapts it.
 """
 
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath, replacing
+from modekit.core.linear import calibrate, ridge
 from modekit.core.model import Features
 from modekit.core.run import Run
+from modekit.core.sampling import in_turns
 from modekit.core.scores import Floats, Integers
 
 SHIFTED = 0.1  # of `shift`: a source's own images stay near 0, and other sites lie above 0.3
@@ -59,11 +59,7 @@ class SourceFeatures:
 
 def sample_rows(labels: Integers, domains: Integers, validate: NDArray[np.bool_]) -> Integers:
     """The images whose features are worth having, taken in turn from each class of each source."""
-    order = np.random.default_rng(0).permutation(len(labels))
-    strata = ((labels * (domains.max() + 1) + domains) * 2 + validate)[order]
-    grouped, turns = np.argsort(strata, kind="stable"), np.empty(len(order), np.int64)
-    turns[grouped] = np.arange(len(order)) - strata[grouped].searchsorted(strata[grouped])
-    rows = order[np.argsort(turns, kind="stable")]
+    rows = in_turns(labels, domains, validate)
     count = np.clip(_IMAGES_A_CLASS * (labels.max() + 1), _TRAINING_IMAGES, _MOST_IMAGES)
     return np.union1d(rows[~validate[rows]][:count], rows[validate[rows]][:_VALIDATION_IMAGES])
 
@@ -74,20 +70,10 @@ def source_features(model: object, data: StrPath | None = None) -> SourceFeature
     return own(data) if own else None
 
 
-def logits_of(head: Floats, features: Floats) -> Floats:
-    return features @ head[:-1] + head[-1]
-
-
-def sharpness(logits: Floats, labels: Integers) -> float:
-    """The factor on the logits that best fits the labels, smoothed by one image's worth."""
-    smoothing = 1 / (1 + len(labels))
-
-    def loss(log_factor: float) -> float:
-        logs = log_softmax(np.exp(log_factor) * logits, axis=1)
-        own = logs[np.arange(len(labels)), labels].mean()
-        return -float((1 - smoothing) * own + smoothing * logs.mean())
-
-    return float(np.exp(minimize_scalar(loss, bounds=(-3, 5), options={"xatol": 1e-3}).x))
+def floored(spread: Floats) -> Floats:
+    """Divisors that standardise features of these deviations, to a mean square length of 1."""
+    scale = spread + _LEAST_SCALE * spread.mean() + 1e-12
+    return scale * (np.linalg.norm(spread / scale) or 1)
 
 
 class Centring:
@@ -108,16 +94,14 @@ class Centring:
         self._centred, self._mean = sources.features - offsets[domains], offsets[domains].mean(0)
         self._class_means = np.zeros((classes, len(self._mean)), np.float32)
         self._class_means[present] = effects[len(offsets) :]
-        spread = self._centred.std(axis=0)
-        scale = spread + _LEAST_SCALE * spread.mean() + 1e-12
-        self.scale: Floats = scale * (np.linalg.norm(spread / scale) or 1)
+        self.scale = floored(self._centred.std(axis=0))
 
     @cached_property
     def _fitted(self) -> tuple[Floats, float]:
         """The calibrated weights, which learned all the images, and the accuracy without some."""
         validate, labels = self.sources.validate, self.sources.labels
         logits = self._centred[validate] @ self._ridge(~validate)
-        weights = sharpness(logits, labels[validate]) * self._ridge(np.ones_like(validate))
+        weights = self._ridge(np.ones_like(validate)) / calibrate([logits], [labels[validate]])[0]
         return weights, float((logits.argmax(axis=1) == labels[validate]).mean())
 
     @property
@@ -125,18 +109,11 @@ class Centring:
         return self._fitted[1]
 
     def _ridge(self, rows: NDArray[np.bool_]) -> Floats:
-        labels, inputs = self.sources.labels[rows], (self._centred[rows] / self.scale).astype(float)
+        labels, inputs = self.sources.labels[rows], self._centred[rows] / self.scale
         counts = np.bincount(labels)
         roots = np.sqrt(len(labels) / np.count_nonzero(counts) / counts[labels])[:, None]
-        inputs, targets = (
-            roots * inputs,
-            roots * (np.eye(self._classes)[labels] - 1 / self._classes),
-        )
-        if len(inputs) < inputs.shape[1]:
-            weights = inputs.T @ np.linalg.solve(inputs @ inputs.T + np.eye(len(inputs)), targets)
-        else:
-            gram = inputs.T @ inputs
-            weights = np.linalg.solve(gram + np.eye(len(gram)), inputs.T @ targets)
+        targets = np.eye(self._classes)[labels] - 1 / self._classes
+        weights = ridge(roots * inputs, roots * targets, 1)
         return (weights / self.scale[:, None]).astype(np.float32)
 
     def head(self, site: Features, share: float = 1, mix: Floats | None = None) -> Floats:

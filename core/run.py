@@ -145,7 +145,7 @@ def keeping_last_run() -> Iterator[None]:
 def last_run() -> Path:
     """The run that was last finished from this folder, wherever it lies."""
     for run in (run for run in recent_runs()[:1] if not run.finished):
-        log.warning("Passing over %s, which has not finished", run.path)
+        log.warning("Skipping %s, which has not finished", run.path)
     if _LAST.is_file():
         path = Path(read_json(_LAST, str, remedy="Name a run."))
         if Run(path).finished:

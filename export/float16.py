@@ -48,7 +48,7 @@ def refuse_overflow(graph: onnx.ModelProto, batches: Iterable[Pixels]) -> None:
         if not peak <= _LARGEST:
             raise ModekitError(
                 f"In fp16 the tensor {name} overflows on the validation images, and a GPU would "
-                "give wrong answers. No file was written. Take --precision fp32."
+                "give wrong predictions. No file was written. Take --precision fp32."
             )
 
 

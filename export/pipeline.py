@@ -248,7 +248,7 @@ def _verify(
     if images.present:
         found = compare(model, novelty, file, images.batches(rows), len(rows))
     else:
-        log.warning("The run's images are gone, so drawn ones verify the file. See --data")
+        log.warning("The run's images are gone, so synthetic ones verify the file. See --data")
         drawn = drawn_images(model.card.frame, _DRAWN_IMAGES)
         found = compare(model, novelty, file, [drawn], len(drawn))
     difference = np.abs([*found.novelty_shifts, found.difference, found.embedding_difference]).max()

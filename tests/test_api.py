@@ -20,6 +20,7 @@ def rows_of(folder):
     return [(path, path.parent.name, path.parts[-3]) for path in sorted(folder.glob("*/*/*.png"))]
 
 
+@pytest.mark.slow
 def test_importing_loads_no_library_and_an_onnx_file_needs_no_torch(onnx_file, shapes):
     script = f"""
 import sys, modekit
@@ -61,6 +62,7 @@ def test_images_come_in_any_form(good_run, shapes):
         model.predict([1])
 
 
+@pytest.mark.slow
 def test_a_dataframe_and_rows_train_as_their_folder_does(few_shapes):
     rows = rows_of(few_shapes)
     frame = pandas.DataFrame(rows, columns=["scan", "finding", "ward"])
@@ -74,6 +76,7 @@ def test_a_dataframe_and_rows_train_as_their_folder_does(few_shapes):
     assert sum(modekit.fit(frame, settings=columns, **SMALL).result.to_frame().loc["images"]) == 16
 
 
+@pytest.mark.slow
 def test_the_engineers_way_from_a_dataframe(shapes, fill_in, traced_once, monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: pytest.fail("a signal handler was installed"))
     table, calls = pandas.DataFrame(rows_of(shapes), columns=["path", "label", "domain"]), []
@@ -87,6 +90,7 @@ def test_the_engineers_way_from_a_dataframe(shapes, fill_in, traced_once, monkey
         file.adapt(shapes / "fog")
 
 
+@pytest.mark.slow
 def test_no_name_means_the_run_that_was_last_finished_here(quick, cli):
     first, elsewhere = quick().run, quick(out=Path("far away").absolute()).run
     assert modekit.load().path.resolve() == elsewhere and first.parent.name == "runs"

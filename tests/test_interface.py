@@ -29,6 +29,7 @@ def keys(document, prefix=""):
     return {prefix + key for key in document}.union(*nested)
 
 
+@pytest.mark.slow
 def test_every_json_key_is_still_printed(traced_once, cli):
     draw_shapes(Path("DATA"), each=13)
     for line, listed in RELEASED["json"].items():

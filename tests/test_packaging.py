@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from modekit.core.data.shapes import SHAPES
+
 PACKAGES = ["cli", "core", "export", "infer", "theory", "train"]
 
 
@@ -76,8 +78,9 @@ def test_the_demo_runs_outside_the_checkout(way, wheel, source):
         str(Path.cwd())
     )
     shown = run("env/bin/modekit", "demo", "--steps", 10)
-    assert len(shown.splitlines()) <= 40
+    assert len(shown.splitlines()) <= 45
     assert all(part in shown for part in ("ERM", "MODE-X", "Estimated accuracy", "report.html"))
+    assert [row.split()[0] for row in shown.splitlines()[-4:]] == list(SHAPES)
     assert len(Path("modekit-demo/predictions.csv").read_text().splitlines()) == 401
 
 

@@ -22,6 +22,7 @@ from modekit.train.sweep import sweep, table
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "opened",
     [
@@ -61,6 +62,7 @@ def old_answers():
     return check
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "style", "beta"),
     [
@@ -134,6 +136,7 @@ def test_format_2_gives_its_old_answers(format_2):
     assert table("sweep").rows[0].mean.mean == expected["sweep"]
 
 
+@pytest.mark.slow
 def test_stopped_runs_of_format_2_end_where_they_would_have(format_2):
     assert train("images", out="stopped", resume=True).resumed_from_step == 3
     assert adapt(out="stopped-adapt", resume=True).resumed_from_step == 2
@@ -150,6 +153,7 @@ def test_a_stopped_run_with_a_teacher_goes_on_without_it_and_still_names_it(form
     assert set(Lineage.at("run").parts) <= set(Lineage.inherited(Run(Path("stopped-taught"))).parts)
 
 
+@pytest.mark.slow
 def test_runs_of_format_2_know_what_they_have_seen(format_2, traced_once):
     with pytest.raises(InputError, match="trained or validated on all 60"):
         evaluate("child", "images/west")

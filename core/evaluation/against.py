@@ -75,7 +75,7 @@ def check_pair(model: Model, other: Model, dataset: DomainDataset) -> None:
         if named := list(filter(Lineage.of(each).has_name, dataset.domain_names)):
             log.warning(
                 "%s learned from %s, and an ONNX file does not list those images. Any that are "
-                "here flatter it. Give runs, or newer images",
+                "here inflate its score. Give runs, or newer images",
                 *(which, listing(named)),
             )
 

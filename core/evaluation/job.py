@@ -123,7 +123,7 @@ def _check_comparison(against: bool, margin: float | None, include_seen: bool) -
     if margin is not None and not 0 <= margin < 1:
         raise InputError(f"--margin is a fraction from 0 to 1, such as 0.02, not {margin}.")
     if against and include_seen:
-        raise InputError("--include-seen would flatter one of the models, so --against refuses it.")
+        raise InputError("--include-seen would favour one of the models, so --against refuses it.")
 
 
 def _check_outputs(
@@ -170,7 +170,7 @@ def unseen(
     if seen.all():
         raise InputError(
             f"{who.capitalize()} was trained or validated on all {len(found)} images of {name}, so "
-            f"a score would flatter it. Give other images{remedy}."
+            f"a score would be inflated. Give other images{remedy}."
         )
     if seen.any():
         log.warning(

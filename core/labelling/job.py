@@ -128,7 +128,7 @@ def _so_far(path: Path, site: Site, card: Card) -> tuple[list[str], list[Listed]
     except InputError as error:
         raise InputError(
             f"{path} exists, and labelling cannot go on with it. {error} "
-            "Mend it, or give another --out."
+            "Fix it, or give another --out."
         ) from None
     keys = [name_key(name) for name in columns]
     others = [number for number, key in enumerate(keys) if key not in ("path", ID_COLUMN, "label")]

@@ -21,7 +21,7 @@ class Metrics:
         ours: dict[str, Any] = {"namespace": "modekit", "registry": self.registry}
         self._requests = Counter("requests", "Requests answered", ["route", "status"], **ours)
         self._seconds = Histogram("request_seconds", "Time to answer", ["route"], **ours)
-        self._images = Counter("images", "Images answered, by predicted label", ["label"], **ours)
+        self._images = Counter("images", "Images classified, by predicted label", ["label"], **ours)
         for label in card.classes:
             self._images.labels(label)
         self.unreadable = Counter("unreadable_images", "Files that gave no image", **ours)

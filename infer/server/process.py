@@ -45,7 +45,7 @@ def serve(
     Args:
         model: An ONNX file that `export` wrote.
         host: The address to listen on. `0.0.0.0` is every IPv4 address of this machine.
-        port: With 0, any free one.
+        port: 0 picks a free port.
         name: The model's name in the Open Inference Protocol. By default its file's.
         limits: What the server refuses.
         pixel_range: Black and white in images of more than 8 bits, in place of the file's.

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.usefixtures("traced_once")
 TINY = ["--backbone", "convnet", "--size", 16, "--steps", 4]
 
 
+@pytest.mark.slow
 def test_the_chain_with_its_json_keys(cli, shapes):
     cli("train", shapes, "--target", "fog", "--method", "erm", *TINY)
     trained = cli("train", shapes, "--target", "fog", *TINY, "--json").json
@@ -49,6 +50,7 @@ def test_the_chain_with_its_json_keys(cli, shapes):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
@@ -141,6 +143,7 @@ def test_a_mixture_names_each_source_once():
     assert described == "0.80 chalk (2 images) + 0.20 paint"
 
 
+@pytest.mark.slow
 def test_flags_that_an_onnx_file_cannot_use_are_named(cli, onnx_file, shapes):
     command = ["bound", onnx_file, "--target", shapes / "fog"]
     warned = cli(*command, "--samples", 20, "--data", shapes, "--b0", 1, "--seed", 1).err

@@ -107,6 +107,7 @@ def test_a_class_that_was_dropped_is_a_loss(site):
         evaluate(fewer, site, against=Reader(0, ("0", "1")))
 
 
+@pytest.mark.slow
 def test_a_pipeline_stops_at_a_worse_model(good_run, quick, shapes, cli):
     site = shutil.copytree(shapes / "fog", Path("site"))
     weak = quick(method="erm", target="fog", steps=1, out="weak").run
@@ -129,7 +130,7 @@ def test_a_pipeline_stops_at_a_worse_model(good_run, quick, shapes, cli):
         ("--fail-on worse", "needs --against"),
         ("--margin 0.1", "needs --against"),
         ("--against FILE --margin 5", "a fraction"),
-        ("--against FILE --include-seen", "flatter"),
+        ("--against FILE --include-seen", "favour"),
         ("--against gone", "does not exist"),
         ("--against FILE", "too few"),
     ],

@@ -2,11 +2,13 @@ import re
 import shutil
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from modekit.core import check
 
 
+@pytest.mark.slow
 def test_a_sound_set_has_no_problems(cli, few_shapes):
     found = cli("check", few_shapes, "--sheet", "sheet.png", "--json").json
     assert found["domains"] == dict.fromkeys(["chalk", "fog", "paint", "stripes"], 20)

@@ -130,12 +130,14 @@ def twelve_bits(shapes):
     return "new site"
 
 
+@pytest.mark.slow
 def test_training_takes_the_range_from_the_data(quick, twelve_bits):
     deep, plain = (modekit.load(quick(data).run) for data in (twelve_bits, "plain"))
     assert (deep.card.pixel_range, plain.card.pixel_range) == ((0, 4095), None)
     assert not any(each.blank for each in deep.predict(twelve_bits))
 
 
+@pytest.mark.slow
 def test_images_that_decode_blank_are_flagged_and_take_a_range(cli, onnx_file, twelve_bits):
     expected = cli("evaluate", onnx_file, "plain", "--json").json["accuracy"]
     for command, key in (("predict", "predictions"), ("evaluate", "blank")):
@@ -155,6 +157,7 @@ def test_images_that_decode_blank_are_flagged_and_take_a_range(cli, onnx_file, t
         assert row.get("blank", False) == (given is None)
 
 
+@pytest.mark.slow
 def test_an_adapted_run_and_an_exported_file_keep_the_range(good_run, twelve_bits, traced_once):
     parent = modekit.load(good_run.run)
     adapted = parent.adapt(twelve_bits, pixel_range=(0, 4095), steps=1, batch_size=8)

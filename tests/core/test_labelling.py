@@ -49,6 +49,7 @@ def labels_at(folder):
     return read_labels("labels.csv", open_site(folder, CLASSES, 0), CLASSES)
 
 
+@pytest.mark.slow
 def test_labelling_more_goes_on_with_the_file_and_asks_for_no_image_twice(shapes, fill_in):
     label(model(), shapes / "fog")
     lines = Path(fill_in(rows=[*range(10), *range(12, 30)])).read_text().splitlines()
@@ -94,6 +95,7 @@ def test_unreadable_images_are_passed_over(shapes):
     assert label(model(), "site").images == 50 and "empty" not in Path("labels.csv").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [

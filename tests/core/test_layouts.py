@@ -410,6 +410,7 @@ def random_tree(draw):
     return files | images(*truth), truth
 
 
+@pytest.mark.slow
 def test_every_image_of_a_random_tree_is_labelled_truly_or_accounted_for():
     read = 0
     for seed in range(200):

@@ -27,6 +27,7 @@ def inputs(put, repository, tmp_path):
     return lambda: {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -63,6 +64,7 @@ def test_no_output_replaces_a_file_of_another_kind(command, cli, inputs):
     assert inputs() == before
 
 
+@pytest.mark.slow
 def test_an_earlier_output_may_be_replaced(cli, inputs):
     for _ in range(2):
         assert cli("evaluate", "model.onnx", "data", "--mistakes", "data/m.csv").status == 0

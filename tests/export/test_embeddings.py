@@ -33,6 +33,7 @@ def test_nothing_else_is_replaced(good_run, onnx_file, few_shapes, cli):
     assert np.load("mine.npz")["paths"] == ["a"] and not Path("embeddings.npz").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 0.01), ("int8", 0.2)]
 )

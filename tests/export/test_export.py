@@ -44,6 +44,7 @@ def assert_no_local_path(path, repository):
         assert str(place).encode() not in content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "size"), [("fp32", 1.01), ("fp16", 0.65), ("int8", 0.45)])
 def test_each_precision(precision, size, cli, good_run, onnx_file, repository):
     options = ["--precision", precision, "--tolerance", 0.03, "--out", "m.onnx", "--json"]
@@ -74,6 +75,7 @@ def scrambled(graph, *_):
     return graph
 
 
+@pytest.mark.slow
 def test_a_file_that_loses_accuracy_or_disagrees_is_refused(
     good_run, onnx_file, monkeypatch, tmp_path
 ):
@@ -87,6 +89,7 @@ def test_a_file_that_loses_accuracy_or_disagrees_is_refused(
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [earlier]
 
 
+@pytest.mark.slow
 def test_a_moved_run_exports_and_takes_data(quick, few_shapes, cli):
     quick(shutil.copytree(few_shapes, "data"), out="here")
     Path("here").rename("there")

@@ -68,6 +68,7 @@ def ruled(good_run, shapes, tmp_path_factory):
     return export(good_run.run, out=folder / "model.onnx", **asked)
 
 
+@pytest.mark.slow
 def test_every_caller_gives_the_same_answers(ruled, onnx_file, shapes):
     site, point = shapes / "fog", ruled.operating_point
     assert (point.rule.label, point.rule.site, point.recall) == ("disc", "fog", 1)
@@ -164,6 +165,7 @@ def with_site(good_run):
     return make
 
 
+@pytest.mark.slow
 def test_an_adapted_runs_predictions_choose_it(with_site, cli, traced_once):
     asked = ["--recall", "disc=0.9", "--out", "m.onnx"]
     run = with_site(np.linspace(0.1, 0.9, 40), np.repeat([0.01, 0.5], [15, 5]))

@@ -143,6 +143,7 @@ def test_the_wanted_accuracy_holds_on_new_images():
         threshold_for(0.9, Predictions.of(np.tile([1.0, 0], (5, 1)), np.zeros(5, int)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("images", "accuracy"), [(300, 0.9), (2000, 0.8)])
 def test_an_accuracy_that_no_threshold_has_is_rarely_assured(images, accuracy):
     """The worst case: at every confidence the accuracy is just short of the wanted one."""

@@ -56,6 +56,7 @@ def test_an_unreadable_image_is_listed_and_the_rest_predicted(cli, onnx_file, pu
     assert outcome.json["failures"] == [{"path": "data/2.png", "message": "the file is empty"}]
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_a_spreadsheet(quick, put, tmp_path, traced_once):
     put(*(f"{name}/{n}.png" for name in ("=1+1", "@cmd") for n in range(3)))
     put("=A1.png", root=tmp_path)
@@ -64,6 +65,7 @@ def test_names_stay_text_in_a_spreadsheet(quick, put, tmp_path, traced_once):
     assert (row["path"], {row["label"], row["label_2"]}) == ("'=A1.png", {"'=1+1", "'@cmd"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("out", ["p.csv", "p.jsonl"])
 def test_resuming_from_any_byte_gives_the_same_file(out, onnx_file, put, tmp_path):
     names = ["=a.png", 'b,"c".png', "d\ne.png", "é.png", os.fsdecode(b"\xff.png"), "=a.png"]
@@ -95,6 +97,7 @@ def test_resuming_refuses_another_model_or_other_columns(
         predict(onnx_file, few_shapes, out="other.csv", resume=True)
 
 
+@pytest.mark.slow
 def test_a_killed_job_keeps_its_rows(process, onnx_file, shapes):
     paths = sorted(map(str, Path(shutil.copytree(shapes, "data")).rglob("*.png")))
     with process("predict", onnx_file, "-", "--out", "p.csv", "--batch-size", 2) as running:

@@ -56,6 +56,7 @@ def test_other_files_are_refused_by_name(change, cause, onnx_file):
         Predictor("other.onnx")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cuda", "tensorrt"])
 def test_a_gpu_that_is_missing_is_an_error(device, process, onnx_file, paths, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

@@ -193,6 +193,7 @@ def encoded(image, kind, **options):
     return file.getvalue()
 
 
+@pytest.mark.slow
 def test_large_jobs_run_in_a_process_that_is_held_to_a_budget(start, file, monkeypatch):
     monkeypatch.setattr(Limits, "work_bytes", 80_000_000)
     others, client = children(), start()

@@ -85,7 +85,7 @@ def test_labels_on_some_images_give_a_check(model, shapes):
 def test_a_small_batch_gets_what_can_be_said_of_it(model, good_run, shapes):
     found = {n: diagnose(model, flattened(shapes / "paint", f"{n}", n)) for n in (1, 9, 24, 160)}
     assert [each.verdict for each in found.values()] == ["shifted", "shifted", "near", "near"]
-    assert "too few to vouch for" in found[1].reason and "only 24 images" in found[24].notes[0]
+    assert "too few for a verdict" in found[1].reason and "only 24 images" in found[24].notes[0]
     widths = [np.ptp(each.accuracy_range) for each in found.values()]
     assert widths[0] > widths[2] > widths[3]
     assert diagnose(good_run.run, flattened(shapes / "fog", "fog", 12)).verdict != "near"
@@ -148,6 +148,7 @@ def test_the_terms_add_up(of_mode):
     assert d.lipschitz == d.lipschitz_estimates.gradient > d.lipschitz_estimates.secant > 0
 
 
+@pytest.mark.slow
 def test_the_risk_in_the_targets_styles(good_run, of_erm):
     own = bound(good_run.run, target="chalk", network_samples=32).restyled_risk
     assert own.risk < of_erm.restyled_risk.risk < of_erm.restyled_risk.upper < of_erm.bound
@@ -173,6 +174,7 @@ def test_a_run_without_exploration(of_erm):
     assert of_erm.risk == of_erm.risks.clean < of_erm.risks.shuffled
 
 
+@pytest.mark.slow
 def test_mode_a_measures_in_its_own_styles(quick, shapes):
     settings = {"model.pretrained": False, "decoder_steps": 3, "gamma": 0.5}
     run = quick(method="mode-a", target="fog", settings=settings).run
@@ -181,6 +183,7 @@ def test_mode_a_measures_in_its_own_styles(quick, shapes):
     assert found.sources["paint"].size == 10 and found.explored.distance > 0
 
 
+@pytest.mark.slow
 def test_the_report_in_a_browser(of_mode, browser):
     name = "<script>document.title='ran'<\\script><img src=x>"
     outlier = replace(

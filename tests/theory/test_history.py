@@ -36,6 +36,7 @@ def lines():
     return Path("h.jsonl").read_text().splitlines()
 
 
+@pytest.mark.slow
 def test_a_rising_class_trips_the_alarm_and_does_not_become_the_usual(check, cli, good_run):
     def status(batch, level):
         return check(batch, "--fail-on", level, model=good_run.run).status
@@ -63,7 +64,7 @@ def test_a_half_written_line_is_passed_over_and_kept(check):
     Path("h.jsonl").write_text(f"{whole}\n{whole[:70]}")
     for count in (3, 4):
         done = check("1")
-        assert done.status == 0 and "line 2 is half-written" in done.err
+        assert done.status == 0 and "line 2 is incomplete" in done.err
         assert lines()[:2] == [whole, whole[:70]] and len(lines()) == count
     assert json.loads(lines()[2])["target"] == "1"
 

@@ -14,6 +14,7 @@ from modekit.core import Card, InputError, evaluate, label
 from modekit.core.loading import decode, digest
 from modekit.core.predictions import Predictions
 from modekit.core.profile import validation_record, with_validation
+from modekit.core.run import Run
 from modekit.core.scores import clopper_pearson
 from modekit.core.signature import signatures
 from modekit.infer import Predictor
@@ -21,6 +22,7 @@ from modekit.theory import diagnose
 from modekit.theory.diagnosis.changes import look_changes, visible_changes
 from modekit.theory.diagnosis.labels import narrowed
 from modekit.train import load_run
+from modekit.train.runs.folder import teacher_record
 from modekit.train.styles.families.registry import DEFAULT_FAMILIES
 
 
@@ -122,7 +124,7 @@ def test_a_better_referee_finds_confident_mistakes(knowing, shapes):
 def test_a_referee_that_is_no_better_does_not_count(knowing, shapes):
     alone = diagnose(knowing(0.9, 0.6), shapes / "fog")
     found = diagnose(knowing(0.9, 0.6), shapes / "fog", referee=knowing(0.9, 0.1))
-    assert found.referee.weight == 0 and "does not count" in found.notes[-1]
+    assert found.referee.weight == 0 and "is not trusted" in found.notes[-1]
     assert found.estimated_accuracy <= alone.estimated_accuracy
 
 
@@ -180,9 +182,11 @@ def test_a_referee_with_other_classes_is_refused(model, knowing, shapes):
 
 
 def test_a_teacher_is_no_independent_judge(quick, good_run, model, shapes):
-    student = quick(init=quick(teacher=good_run.run).run)
-    found = diagnose(load_run(student.run), shapes / "fog", referee=model)
-    assert not found.referee.independent and "no independent judge" in " ".join(found.notes)
+    taught = Run(quick().run)
+    teachers = (teacher_record(good_run.run, model.card),)
+    taught.write(Run.CARD, taught.card().model_copy(update={"teachers": teachers}))
+    found = diagnose(load_run(quick(init=taught.path).run), shapes / "fog", referee=model)
+    assert not found.referee.independent and "not independent" in " ".join(found.notes)
 
 
 def test_labels_give_an_interval_that_a_referee_narrows(knowing, shapes, fill_in):
@@ -196,6 +200,7 @@ def test_labels_give_an_interval_that_a_referee_narrows(knowing, shapes, fill_in
     assert np.ptp(found.accuracy_range) < np.ptp(plain.accuracy_range)
 
 
+@pytest.mark.slow
 def test_labels_outrank_the_heuristic_and_give_each_class(knowing, cli, onnx_file, shapes, fill_in):
     label(onnx_file, shapes / "fog", seed=4)
     asked = ["diagnose", onnx_file, "--target", shapes / "fog", "--labels", fill_in()]
@@ -227,6 +232,7 @@ def test_a_half_filled_file(knowing, shapes, fill_in):
     assert found.accuracy_range == (clopper_pearson(20, 25)[0], 1)
 
 
+@pytest.mark.slow
 def test_chosen_or_learned_labels_give_no_guarantee(good_run, shapes, fill_in):
     model, fog = load_run(good_run.run), shapes / "fog"
     Path("own.csv").write_text(
@@ -240,6 +246,7 @@ def test_chosen_or_learned_labels_give_no_guarantee(good_run, shapes, fill_in):
     assert found.labels is None and "on 160 of the 160" in found.notes[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agreeing", "right_if_so", "right_if_not"), [(0.7, 0.95, 0.05), (0.5, 0.3, 0.8)]
 )
@@ -253,6 +260,7 @@ def test_the_narrowed_interval_keeps_its_coverage(agreeing, right_if_so, right_i
     assert np.mean(covered) >= 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["diagnose", "bound"])
 @pytest.mark.parametrize("fault", ["png", "dcm", "folder"])
 def test_a_site_that_was_hardly_read_never_passes(
@@ -277,6 +285,7 @@ def test_an_empty_site(cli, onnx_file):
         assert done.status == 2 and "no images" in done.err.lower()
 
 
+@pytest.mark.slow
 def test_the_advice_can_be_copied(cli, good_run, shapes, fill_in):
     shutil.copytree(shapes / "fog", "a site; $new")
     found = cli("diagnose", good_run.run, "--target", "a site; $new", "--json").json

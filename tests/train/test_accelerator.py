@@ -123,6 +123,7 @@ def two_steps(accelerator, build):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [(name, options) for name in METHODS for options in [{}, *EXTRA.get(name, [])]],
@@ -149,6 +150,7 @@ def test_each_kind_of_fault_is_caught(loss, fault, two_steps):
         two_steps("erm", loss)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "free_memory"),
     [

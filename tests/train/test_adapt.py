@@ -8,9 +8,10 @@ import torch
 from PIL import Image
 
 from modekit.core import InputError, ModekitError, evaluate, label
-from modekit.core.centring import Centring, SourceFeatures, logits_of
+from modekit.core.centring import Centring, SourceFeatures
 from modekit.core.data.shapes import SHAPES, draw_shape
 from modekit.core.labelling.scores import SiteScore, interval_with
+from modekit.core.linear import logits_of
 from modekit.core.loading import decode
 from modekit.core.run import Run
 from modekit.core.site_predictions import SitePredictions
@@ -23,6 +24,7 @@ from modekit.train.adaptation import refit
 from modekit.train.adaptation.evidence import Evidence, harm
 from modekit.train.adaptation.method import Adaptation
 from modekit.train.adaptation.request import AdaptOptions
+from modekit.train.adaptation.self_training import SelfTraining
 from modekit.train.adaptation.views import normalised
 from modekit.train.methods.registry import resolve
 from modekit.train.styles.families.appearance import Fourier
@@ -70,7 +72,8 @@ def centring_any(monkeypatch):
     monkeypatch.setattr(refit, "why_not_centre", lambda *given: why_not(*given[:2], True))
 
 
-def test_without_labels_a_network_stays_as_it_is(good_run, washed):
+@pytest.mark.slow
+def test_without_labels_a_convolutional_network_stays_as_it_is(good_run, washed):
     result = adapt(good_run.run, target=washed)
     assert "proved safe" in result.notes[0] and weights(result.run) == weights(good_run.run)
 
@@ -79,6 +82,7 @@ def weights(run):
     return Path(run, "weights.safetensors").read_bytes()
 
 
+@pytest.mark.slow
 def test_it_gains_at_the_site_and_says_that_it_was_adapted(adapted, good_run, shapes):
     model = load_run(adapted.run)
     scored = evaluate(model, shapes / "fog")
@@ -90,6 +94,7 @@ def test_it_gains_at_the_site_and_says_that_it_was_adapted(adapted, good_run, sh
     assert diagnose(model, shapes / "fog").adapted and not diagnose(model, shapes / "paint").adapted
 
 
+@pytest.mark.slow
 def test_the_terms_before_and_after(adapted, good_run):
     found, parent = (
         bound(each.run, samples=40, network_samples=32) for each in (adapted, good_run)
@@ -98,6 +103,7 @@ def test_the_terms_before_and_after(adapted, good_run):
     assert found.explored.min_distance < found.parent.min_distance / 2
 
 
+@pytest.mark.slow
 def test_no_table_takes_it_for_unseen(adapted, quick, shapes, sweeps_in_process):
     asked = {"methods": "erm", "targets": "fog", "seeds": 1}
     done = sweep(shapes, out="sweep", settings={"init": adapted.run, "steps": 1}, **asked)
@@ -105,6 +111,7 @@ def test_no_table_takes_it_for_unseen(adapted, quick, shapes, sweeps_in_process)
     assert load_run(quick(init=adapted.run, size=32).run).card.adapted_to == ("fog",)
 
 
+@pytest.mark.slow
 def test_the_sites_images_are_the_providers(good_run, monkeypatch):
     seen, forward = [], Fourier.forward
     monkeypatch.setattr(
@@ -115,6 +122,7 @@ def test_the_sites_images_are_the_providers(good_run, monkeypatch):
         assert providers.std(dim=(2, 3)).max() < 0.11 < images.std(dim=(2, 3)).max()
 
 
+@pytest.mark.slow
 def test_the_folders_labels_are_never_read(good_run, shapes):
     Path("flat").mkdir()
     for number, path in enumerate((shapes / "fog").rglob("*.png")):
@@ -123,6 +131,7 @@ def test_the_folders_labels_are_never_read(good_run, shapes):
     assert len(set(map(weights, runs))) == 1
 
 
+@pytest.mark.slow
 def test_all_labels_are_learned_and_scored(cli, good_run, washed, fill_in, traced_once):
     label(good_run.run, washed)
     done = cli(
@@ -142,7 +151,7 @@ def test_all_labels_are_learned_and_scored(cli, good_run, washed, fill_in, trace
     measured = diagnose(good_run.run, washed, labels="labels.csv")
     assert (before["site_labels"], before["site_accuracy"]) == (50, measured.estimated_accuracy)
     assert sum(each["images"] for each in after["per_class"].values()) == 50
-    assert {"parent", "head", "centred head"} <= done.json["candidates"].keys()
+    assert {"parent", "head", "self-trained head"} <= done.json["candidates"].keys()
     scored = evaluate("run", washed)
     assert scored.images == 110 and scored.accuracy > measured.check.accuracy + 0.02
     assert after["site_interval"][0] < scored.accuracy < after["site_interval"][1]
@@ -157,14 +166,16 @@ def test_all_labels_are_learned_and_scored(cli, good_run, washed, fill_in, trace
     assert label("run", washed, count=500, out="others.csv").images == 110
 
 
+@pytest.mark.slow
 def test_a_trained_network_competes_on_the_labels_that_it_did_not_learn(good_run, shapes, fill_in):
     label(good_run.run, shapes / "fog")
     result = adapt(good_run.run, labels=fill_in(), settings=SHORT)
-    assert "trained, centred head" in result.candidates
+    assert "trained, self-trained head" in result.candidates
     assert result.after.site_labels == (25 if result.remedy.startswith("trained") else 50)
     assert len(load_run(result.run).card.adapted[0].labelled) == 50
 
 
+@pytest.mark.slow
 def test_labels_that_mean_nothing_give_no_comfort(cli, good_run, shapes):
     label(good_run.run, shapes / "fog")
     header, *lines = Path("labels.csv").read_text().splitlines()
@@ -176,6 +187,7 @@ def test_labels_that_mean_nothing_give_no_comfort(cli, good_run, shapes):
     assert score.in_doubt and score.interval[0] < 0.25 < score.interval[1]
 
 
+@pytest.mark.slow
 def test_without_labels_it_centres_and_shows_the_mix(
     cli, good_run, washed, traced_once, centring_any
 ):
@@ -187,11 +199,13 @@ def test_without_labels_it_centres_and_shows_the_mix(
     assert "No label has checked" in (shown := cli("export", "run").out) and "in doubt" in shown
 
 
+@pytest.mark.slow
 def test_a_skewed_site_like_a_source_keeps_the_parent(good_run, shapes):
     result = adapt(good_run.run, target=shapes / "chalk/disc")
     assert "like a source" in result.notes[0] and weights(result.run) == weights(good_run.run)
 
 
+@pytest.mark.slow
 def test_a_result_that_loses_a_class_is_refused(good_run, shapes, monkeypatch, centring_any):
     head = Centring.head
 
@@ -205,10 +219,11 @@ def test_a_result_that_loses_a_class_is_refused(good_run, shapes, monkeypatch, c
     result = adapt(good_run.run)
     assert (
         result.kept == "parent"
-        and f"hardly ever predict {list(shares)[favourite]}" in result.notes[0]
+        and f"almost never predict {list(shares)[favourite]}" in result.notes[0]
     )
 
 
+@pytest.mark.slow
 def test_the_sites_statistics_undo_a_change_of_exposure(quick, shapes, fill_in):
     settings = {"model.pretrained": False, "precision": "fp32"}
     run = quick(method="erm", target="fog", backbone="test_resnet", settings=settings).run
@@ -224,9 +239,28 @@ def test_the_sites_statistics_undo_a_change_of_exposure(quick, shapes, fill_in):
     assert errors[1] < errors[0] / 2
     label(parent, shapes / "fog", count=20)
     result = adapt(run, target=shapes / "fog", labels=fill_in())
-    assert "normalised, centred head" in result.candidates
+    assert "normalised, self-trained head" in result.candidates
 
 
+def test_unlabelled_images_correct_a_head_that_few_labels_leave_wrong(monkeypatch):
+    """At the site, the classes lie along a direction that is mostly new."""
+    random, labels = np.random.default_rng(0), np.arange(600) % 2
+    features = random.normal(size=(600, 800)).astype("f4")
+    features[:200, :10] += 1.5 * labels[:200, None]
+    features[200:, 5:100] += labels[200:, None]
+    sources = SourceFeatures(features[:200], labels[:200], np.zeros(200, int), np.arange(200) < 40)
+    centring, site, few = Centring(sources, 2), features[200:400], np.arange(6)
+
+    def accuracy():
+        head, _ = SelfTraining(site, few, centring).fit(few, labels[few], 2)
+        return (logits_of(head, features[400:]).argmax(axis=1) == labels[400:]).mean()
+
+    with_them = accuracy()
+    monkeypatch.setattr("modekit.train.adaptation.self_training._UNLABELLED_IMAGES", 0)
+    assert with_them > accuracy() + 0.03
+
+
+@pytest.mark.slow
 def test_the_interval_covers_though_the_labels_choose():
     random, covered = np.random.default_rng(0), []
     labels = np.arange(2000) % 3
@@ -245,6 +279,7 @@ def test_the_interval_covers_though_the_labels_choose():
     assert np.mean(covered) >= 0.9
 
 
+@pytest.mark.slow
 def test_training_that_did_harm_is_left_out(cli, good_run, shapes, centring_any):
     asked = ["adapt", good_run.run, "--steps", 3, "--set", "lr=0.5"]
     assert "network was left out, as the sources' validation accuracy fell" in cli(*asked).out
@@ -261,6 +296,7 @@ def test_the_held_out_labels_decide(lost, gained, worse):
     assert bool(harm(*(Evidence(None, right, right[:0]) for right in (before, after)))) == worse
 
 
+@pytest.mark.slow
 def test_a_teacher_counts_only_if_it_is_good(good_run, proven, onnx_file, caplog, monkeypatch):
     monkeypatch.setattr("modekit.core.console.log.propagate", True)
     monkeypatch.setattr("modekit.train.adaptation.evidence.harm", lambda *_: None)
@@ -273,6 +309,7 @@ def test_a_teacher_counts_only_if_it_is_good(good_run, proven, onnx_file, caplog
     assert load_run(taught).card.teachers[0].identity == load_run(good_run.run).card.identity
 
 
+@pytest.mark.slow
 def test_a_teacher_that_was_adapted_with_labels_counts(good_run, washed, fill_in):
     label(good_run.run, washed)
     teacher = adapt(good_run.run, target=washed, labels=fill_in(), settings={"steps": 0}).run
@@ -294,6 +331,7 @@ def test_what_each_image_of_the_site_learns(threshold, own):
     torch.testing.assert_close(method._targets(batch), torch.tensor([[0.3 + own, 0.45], [1, 0]]))
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly(good_run, shapes, interrupt_at):
     shutil.copytree(shapes / "fog", "site")
     whole = adapt(good_run.run, target="site", settings=SHORT)
@@ -320,6 +358,7 @@ def test_inserted_modules_are_kept_and_exported(quick, shapes, monkeypatch):
     assert Predictor(export(result.run).path).card.adapted_to == ("fog",)
 
 
+@pytest.mark.slow
 def test_without_the_sources(good_run, shapes, proven):
     manifest = Path(shutil.copytree(good_run.run, "parent"), "run.json")
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"data": "gone"}))
@@ -332,6 +371,7 @@ def test_without_the_sources(good_run, shapes, proven):
     assert adapt("parent", data=shapes, settings=SHORT).before.source_accuracy
 
 
+@pytest.mark.slow
 def test_bad_input_leaves_nothing_behind(good_run, quick, put, onnx_file):
     other = quick(put(*(f"a/{name}/{n}.png" for name in "xy" for n in range(3))), out="other").run
     Path("empty").mkdir()

@@ -11,6 +11,7 @@ from modekit.train.config.settings import ModelSettings
 from modekit.train.models.backbones import build_backbone
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["vit_small_patch14_dinov2", "vit_base_patch32_clip_224"])
 def test_a_transformer_sees_every_pixel_of_any_size(name, build):
     method, update, batch = build("mode-f", name, size=40, images=3, providers=2)
@@ -82,5 +83,5 @@ def test_frozen_stages_keep_their_weights_and_statistics(build):
     method.step(batch, update)
     moved = {n.split(".")[0] for n, v in backbone.state_dict().items() if not v.equal(before[n])}
     assert moved == {"layer3", "layer4"}
-    with pytest.raises(InputError, match="no convolutional stage 1 to freeze"):
-        build("erm", "test_vit", **{"model.freeze_stages": 1})
+    with pytest.raises(InputError, match="no stage 1 to freeze"):
+        build("erm", "mlp-8", **{"model.freeze_stages": 1})

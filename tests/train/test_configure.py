@@ -142,17 +142,21 @@ def test_mode_x_explores_more_from_random_weights():
         {"method": "mode-f"},
         {"beta": 0.4},
         {"size": [64, 64]},
-        {"backbone": "resnet50"},
-        {"backbone": "resnet18.tv_in1k"},
-        {"model.weights": "own.safetensors"},
     ],
 )
 def test_a_flag_changes_what_it_names_and_nothing_else(flag):
     plain, flagged = (configure({"device": "cpu"} | given) for given in ({}, flag))
-    assert (plain.size, plain.optimizer.lr, plain.options["share"]) == ((128, 128), 2e-4, 0.5)
+    assert (plain.size, plain.optimizer.lr, plain.options["share"]) == ((112, 112), 3e-4, 0.25)
     if flagged.method != plain.method:
         plain = plain.model_copy(update={"options": flagged.options})
     assert flagged.flat() == plain.flat() | flag
+
+
+@pytest.mark.parametrize("flag", [{"backbone": "resnet50"}, {"model.weights": "own.safetensors"}])
+def test_other_pretrained_backbones_share_one_recipe(flag):
+    plain = configure({"device": "cpu", "backbone": "resnet18.tv_in1k"})
+    assert (plain.size, plain.optimizer.lr, plain.options["share"]) == ((128, 128), 2e-4, 0.5)
+    assert configure({"device": "cpu"} | flag).flat() == plain.flat() | flag
 
 
 def test_consistency_gets_the_share_that_it_needs():

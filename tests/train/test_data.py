@@ -80,6 +80,7 @@ def test_no_size_name_place_or_order_changes_the_split(tmp_path_factory, seed, s
     assert split(8, list(range(48)), "abxy") == split(size, random.sample(range(99), 48), "dcwv")
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**32), st.integers(1, 4), st.integers(2, 10), st.integers(400, 1500))
 def test_a_few_more_images_move_few_of_the_old_ones(seed, domains, classes, count):
     drawn = np.random.default_rng(seed).integers([classes, domains], size=(count * 21 // 20, 2))

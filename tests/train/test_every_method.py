@@ -68,6 +68,7 @@ def test_one_domain_is_refused_before_training(name, quick):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ccfp", "mixstyle", "dsu", "padain", "cnsn"])
 def test_a_backbone_without_insertion_points_is_refused_before_training(name, quick):
     with pytest.raises(InputError, match="convolutional feature maps"):

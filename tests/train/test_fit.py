@@ -34,6 +34,7 @@ def test_a_run_learns_and_holds_what_it_should(good_run, shapes):
     assert (manifest["format"], manifest["settings"]["size"]) == (3, [32, 32])
 
 
+@pytest.mark.slow
 def test_the_targets_images_cannot_reach_the_weights(quick, few_shapes, put):
     data = Path(shutil.copytree(few_shapes, "data"))
     first = quick(data, target="fog", steps=10)
@@ -46,6 +47,7 @@ def test_the_targets_images_cannot_reach_the_weights(quick, few_shapes, put):
     assert weights(quick(data, sources="chalk,paint,stripes", steps=10)) == weights(first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("select_by", "kept"),
     [("accuracy", 1), ("balanced-accuracy", 2), ("worst-domain", 3), ("last", 4)],
@@ -76,6 +78,7 @@ def test_an_existing_folder_is_never_overwritten(quick):
         quick(out=".")
 
 
+@pytest.mark.slow
 def test_broken_files_are_skipped_up_to_a_limit(quick, few_shapes):
     data = Path(shutil.copytree(few_shapes, "data"))
     (data / "fog/cross/0.png").touch()
@@ -99,6 +102,7 @@ def test_init_matches_classes_by_name(quick, good_run, few_shapes, put):
         quick(data, init=good_run.run, backbone="test_resnet")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["start.pth", "start.safetensors"])
 def test_a_weights_file_is_loaded_and_batch_norm_can_freeze(name, quick):
     state = timm.create_model("test_resnet", num_classes=11).state_dict()
@@ -113,6 +117,7 @@ def test_a_weights_file_is_loaded_and_batch_norm_can_freeze(name, quick):
     torch.testing.assert_close(dict(trained), {key: state[key] for key in trained})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "warns"),
     [
@@ -173,6 +178,7 @@ def test_bfloat16_trains_and_keeps_float32_weights(quick):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("search", "columns"), [("fast", 10), ("exact", 16), ("random", 3)])
 def test_explore_draws_the_search(search, columns, good_run):
     result = explore(good_run.run, out="sheet.png", search=search)

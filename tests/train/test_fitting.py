@@ -16,6 +16,7 @@ def settings_of(result):
     return load_run(result.run).settings
 
 
+@pytest.mark.slow
 def test_ordinary_classes_change_nothing(quick, shapes):
     found = settings_of(quick(shapes))
     assert (found.data.balance, found.select_by) == ("none", "last")
@@ -23,6 +24,7 @@ def test_ordinary_classes_change_nothing(quick, shapes):
     assert (found.augment.flip, found.augment.jitter, found.options["keep"]) == (True, 0.4, [])
 
 
+@pytest.mark.slow
 def test_left_and_right_are_not_flipped(quick, put):
     data = put(*(f"turn {side}/{n}.png" for side in ("left", "right") for n in range(4)))
     parent = quick().run
@@ -31,6 +33,7 @@ def test_left_and_right_are_not_flipped(quick, put):
     assert settings_of(quick(data, settings={"augment.flip": True})).augment.flip
 
 
+@pytest.mark.slow
 def test_a_rare_class_is_learned(shapes, cli):
     for domain in shapes.iterdir():
         shutil.copytree(domain / "disc", f"data/disc/{domain.name}")

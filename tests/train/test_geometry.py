@@ -56,6 +56,7 @@ def test_the_scale_goes_both_ways():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "flip", "geometry"),
     [
@@ -93,6 +94,6 @@ def test_keep_overrules_the_sources_and_resumes(quick, interrupt_at):
 
 def test_named_geometry_moves_every_image(build):
     method, _, batch = build("mode-x", geometry="scale,turns")
-    assert (method.with_geometry(batch).images != batch.images).flatten(1).any(1).all()
+    assert (method.at_another_site(batch).images != batch.images).flatten(1).any(1).all()
     for settings in ({"geometry": "none"}, {"geometry": "turns", "keep": "orientation"}):
-        assert build("mode-x", **settings)[0].with_geometry(batch).images is batch.images
+        assert build("mode-x", **settings)[0].at_another_site(batch).images is batch.images

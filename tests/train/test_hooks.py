@@ -126,6 +126,7 @@ class HardFirst(Method):
         return {"loss": (self.weights[batch.rows] * losses).mean()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [2, 3])
 def test_a_pass_between_epochs_sees_each_training_image_and_resumes(
     stop, quick, few_shapes, interrupt_at

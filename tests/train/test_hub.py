@@ -107,6 +107,7 @@ def test_only_a_missing_file_leads_to_another_for_good(hub, monkeypatch):
     assert pretrained_weights("resnet26", ModelSettings())[0].revision == MAIN
 
 
+@pytest.mark.slow
 def test_the_defaults_are_pinned_and_the_card_says_so(hub, quick, cli, shapes):
     hub.files = {"model.safetensors": save(timm.create_model("resnet18").state_dict())}
     short = {"method": "erm", "target": "fog", "steps": 1, "size": 32}

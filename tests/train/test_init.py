@@ -24,6 +24,7 @@ def child(few_shapes):
     return settings_of
 
 
+@pytest.mark.slow
 def test_the_method_the_freezing_and_a_gentler_rate_are_taken_over(quick, child):
     own = {"alpha": 0.7, "model.freeze_backbone": True, "augment.flip": False, "lr": 0.003}
     parent = quick(method="mixup", settings=own).run
@@ -44,6 +45,7 @@ def test_the_method_gives_way_to_a_single_source_but_to_no_option(quick, child):
         child(parent, settings={"beta": 0.5})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("swad", [False, True])
 def test_a_ruinous_rate_leaves_the_parent(swad, good_run, shapes, interrupt_at):
     recipe = SHORT | {"target": "fog", "init": good_run.run, "lr": 0.3, "swad": swad, "out": "run"}
@@ -60,6 +62,7 @@ def test_a_ruinous_rate_leaves_the_parent(swad, good_run, shapes, interrupt_at):
     torch.testing.assert_close(new, old, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_training_that_helps_replaces_the_parent(quick, shapes):
     parent = quick(shapes, method="erm", steps=1)
     result = quick(shapes, init=parent.run, steps=60, lr=3e-3, batch_size=16)
@@ -72,6 +75,7 @@ def test_a_parent_that_lacks_a_class_does_not_compete(good_run, put):
     assert json.loads((result.run / "metrics.jsonl").read_text().splitlines()[0])["step"] > 0
 
 
+@pytest.mark.slow
 def test_it_says_what_differs(quick, cli, few_shapes):
     command = ["train", few_shapes, "--init", quick(method="erm").run, "--steps", 1]
     same, other = cli(*command).err, cli(*command, "--method", "rsc", "--seed", 1).err
@@ -88,6 +92,7 @@ def learned(run):
     }
 
 
+@pytest.mark.slow
 def test_a_labels_file_is_added_and_the_rest_of_its_site_stays_out(good_run, shapes, cli, fill_in):
     cli("label", good_run.run, "--count", 30)
     command = ["train", "--init", good_run.run, "--add", fill_in(rows=range(24)), "--steps", 1]
@@ -99,6 +104,7 @@ def test_a_labels_file_is_added_and_the_rest_of_its_site_stays_out(good_run, sha
     assert "Leave out --target" in cli(*command, "--target", "fog").err
 
 
+@pytest.mark.slow
 def test_added_data_corrects_labels_chains_and_resumes(quick, few_shapes, put, interrupt_at):
     parent = quick(method="erm", sources="paint").run
     wrong = few_shapes / "paint/disc/0000.png"
@@ -114,6 +120,7 @@ def test_added_data_corrects_labels_chains_and_resumes(quick, few_shapes, put, i
     assert found[ward / "star/0.png"] == ("star", "data")
 
 
+@pytest.mark.slow
 def test_adding_needs_a_parent_and_its_data(quick, few_shapes, cli):
     shutil.copytree(few_shapes / "paint", "old/paint")
     parent = quick("old/paint", method="erm").run
@@ -127,6 +134,7 @@ def test_adding_needs_a_parent_and_its_data(quick, few_shapes, cli):
     assert "may forget" in cli("train", "--init", parent, *more[1:]).err
 
 
+@pytest.mark.slow
 def test_train_shows_each_class_and_each_source(cli, shapes):
     short = ["--method", "erm", "--backbone", "convnet", "--size", 16, "--steps", 1, "--out", "r"]
     shown = cli("train", shapes, "--target", "fog", *short).out

@@ -26,16 +26,19 @@ def files(run, validating):
     return {f for row, f in enumerate(split.files) if (row in split.validation) == validating}
 
 
+@pytest.mark.slow
 def test_the_split_is_the_same_at_every_size(quick, shapes):
     small, large = (quick(shapes, method="erm", size=size, steps=1).run for size in (16, 24))
     assert files(small, True) == files(large, True)
 
 
+@pytest.mark.slow
 def test_what_an_ancestor_learned_never_validates(quick, good_run, shapes):
     child = quick(shapes, target="fog", seed=1, size=32, method="mode-f", init=good_run.run)
     assert files(child.run, True) <= files(good_run.run, True) and child.target_accuracy
 
 
+@pytest.mark.slow
 def test_a_domain_that_an_ancestor_learned_is_never_scored(quick, good_run, shapes, caplog):
     shutil.copytree(shapes, "data")
     Path("data/paint").rename("data/renamed")
@@ -49,6 +52,7 @@ def test_a_domain_that_an_ancestor_learned_is_never_scored(quick, good_run, shap
     assert diagnose(child.run, "data/renamed").check is None
 
 
+@pytest.mark.slow
 def test_a_sweep_refuses_a_target_that_its_parent_learned(good_run, shapes, sweeps_in_process):
     settings = {"init": good_run.run, **SHORT}
     done = sweep(shapes, out="out", methods="erm", targets="paint,fog", seeds=1, settings=settings)
@@ -56,6 +60,7 @@ def test_a_sweep_refuses_a_target_that_its_parent_learned(good_run, shapes, swee
     assert done.finished == 1 and "learned from paint" in failure.message
 
 
+@pytest.mark.slow
 def test_copies_are_left_out_whatever_their_format(good_run, shapes, cli, traced_once):
     shutil.copytree(shapes / "fog", "mixed")
     for path in sorted(shapes.glob("paint/disc/*.png"))[:30]:
@@ -68,6 +73,7 @@ def test_copies_are_left_out_whatever_their_format(good_run, shapes, cli, traced
         export(good_run.run, out="model.onnx", accuracy=0.5, labelled=shapes / "paint")
 
 
+@pytest.mark.slow
 def test_models_with_different_splits_are_compared_on_what_neither_learned(good_run, quick, shapes):
     other = quick(shapes, target="fog", method="erm", seed=1, settings={"data.validation": 0.5}).run
     shared = files(good_run.run, True) & files(other, True)
@@ -103,6 +109,7 @@ def test_adapting_again_holds_out_no_label_that_was_learned(adapted, shapes, fil
     assert len(learned_labels(again.run)) == (80 if again.kept == "adapted" else 50)
 
 
+@pytest.mark.slow
 def test_an_adapted_site_is_known_by_its_images(adapted, shapes, traced_once):
     file = export(adapted, out="model.onnx").path
     copy, namesake = shutil.copytree("lab/images", "copy"), Path("other/images")
@@ -118,6 +125,7 @@ def test_an_adapted_site_is_known_by_its_images(adapted, shapes, traced_once):
     assert not any(text.encode() in content for text in listed)
 
 
+@pytest.mark.slow
 def test_the_slower_of_two_adaptations_does_not_take_the_others_result(good_run, monkeypatch):
     read_site = adapting.read_site
 

@@ -94,6 +94,7 @@ def test_keep_leaves_families_out(keep, left, build):
     assert build("mode-x", keep=keep)[0].explorer.names == left
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
@@ -176,6 +177,7 @@ def colours(tmp_path):
     return tmp_path / "fruit"
 
 
+@pytest.mark.slow
 def test_a_family_that_destroys_the_label_is_weakened_and_named(cli, colours):
     command = ["train", colours, "--method", "mode-x", "--backbone", "convnet", "--size", 16]
     command += ["--steps", 60, "--batch-size", 8, "--set", "data.validation=0.5", "--json"]

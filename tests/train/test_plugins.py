@@ -54,6 +54,7 @@ def own_file(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
 
 
+@pytest.mark.slow
 def test_its_run_opens_and_exports_without_the_file(quick):
     result = quick(method="Own.py:Smoothed", settings={"smoothing": "0.3"})
     Path("Own.py").write_text("raise SystemExit")
@@ -62,6 +63,7 @@ def test_its_run_opens_and_exports_without_the_file(quick):
     assert export(result.run).accuracy == result.validation_accuracy
 
 
+@pytest.mark.slow
 def test_a_changed_network_is_never_exported_as_the_plain_one(quick, cli):
     result = quick(method="Own.py:Squashed")
     assert "changes the network" in cli("export").err
@@ -88,7 +90,7 @@ def test_resuming_needs_the_same_file_named_again(code, quick, few_shapes, inter
     text = Path("Own.py").read_text()
     Path("Own.py").write_text(text.replace("0.1", "0.2"))
     Path("imported").unlink()
-    with pytest.raises(InputError, match="brings in no code"):
+    with pytest.raises(InputError, match="imports no code"):
         train(few_shapes, out="run", resume=True)
     assert not Path("imported").exists()
     with pytest.raises(InputError, match="the file of Own.py:.* has changed"):

@@ -67,6 +67,7 @@ def our_change(method, update, batch, case):
     return flat(*parts) - before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["method"])
 def test_the_update_is_the_references(case, build):
     expected = case["summary"]

@@ -33,6 +33,7 @@ def same(name, first="whole", second="broken"):
     return Path(first, name).read_bytes() == Path(second, name).read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_resuming_reaches_the_same_bits(case, quick, few_shapes, interrupt_at):
     recipe = {"backbone": "test_resnet", "size": 32, "steps": 6, "select_by": "last"}
@@ -81,6 +82,7 @@ def test_two_processes_cannot_write_one_run(quick):
         quick(out="run")
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_checkpoint(quick, interrupt_at):
     resource = pytest.importorskip("resource")
     interrupt_at(1)

@@ -15,6 +15,7 @@ def size(run):
     return sum(path.stat().st_size for path in run.iterdir())
 
 
+@pytest.mark.slow
 def test_a_teacher_a_twin_or_a_generator_is_not_kept(quick):
     plain = size(quick(method="erm").run)
     for name in ("fact", "ccfp", "cirl", "ddaig"):
@@ -59,12 +60,14 @@ class Blurred(ModeF):
         return self.Style(setup.size)
 
 
+@pytest.mark.slow
 def test_a_users_subclass_of_mode_keeps_its_search(quick, shapes):
     ours, theirs = (quick(method=m, settings={"beta": 0.6}).run for m in ("mode-f", Renamed))
     built_in, own = (bound(run, target=shapes / "fog", samples=10) for run in (ours, theirs))
     assert (own.beta, own.explored, own.bound) == (0.6, built_in.explored, built_in.bound)
 
 
+@pytest.mark.slow
 def test_a_search_that_needs_code_is_never_left_out_in_silence(quick, shapes, cli):
     run = quick(method=Blurred).run
     command = ["bound", run, "--target", shapes / "fog", "--samples", 10, "--json"]

@@ -108,6 +108,7 @@ def plain_search(classifier, images, slots, gamma, steps, step_size):
     return [torch.stack(column) for column in zip(*results, strict=True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gamma", "steps"), [(1, 10), (0.6, 4), (1, 0)])
 def test_the_exact_search_agrees_with_the_equations(gamma, steps):
     # In single precision, rounding can flip the sign of a gradient near zero.
@@ -209,6 +210,7 @@ def adain_file(path, convolutions):
     return state
 
 
+@pytest.mark.slow
 def test_files_shaped_like_adains_weights_load(quick, tmp_path):
     widths = [3, 64, 64, 128, 128, 256, 256, 256, 256, 512, 512]
     places = [2, 5, 9, 12, 16, 19, 22, 25, 29, 32]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import bdtrc, softmax
 
 from modekit.core.card import Card, Validation
-from modekit.core.centring import sharpness
+from modekit.core.linear import calibrate
 from modekit.core.scores import Floats, Integers
 from modekit.theory.transport import plan
 
@@ -36,8 +36,8 @@ class Calibration:
         rows = max(10, _MOST_CELLS // (len(found) * len(mix)))
         logits = logarithms(np.concatenate([unpack(part, len(mix))[:rows] for part in found]))
         labels = np.concatenate([part.labels.array()[:rows, 0] for part in found])
-        # A probe's temperature is for held-out sources, so it is too modest about the others.
-        factor = sharpness(logits, labels) if card.method == "probe" or card.site else 1
+        # A probe's temperature is for held-out sources, so it is underconfident on these.
+        factor = 1 / calibrate([logits], [labels])[0] if card.method == "probe" or card.site else 1
         return cls(softmax(factor * logits, axis=1), labels, mix / mix.sum(), factor)
 
     def applied(self, probabilities: Floats) -> Floats:

@@ -42,7 +42,7 @@ def read_history(file: StrPath, card: Card) -> list[PastCheck]:
                 raise InputError(
                     f"{path}, line {number}: this is no JSON in UTF-8. {remedy}"
                 ) from None
-            log.warning("%s, line %d is half-written, so it is passed over", path, number)
+            log.warning("%s, line %d is incomplete, so it is skipped", path, number)
             continue
         if check.format > HISTORY_FORMAT:
             raise InputError(f"{path} has format {check.format}. Install a newer modekit.")

@@ -67,7 +67,8 @@ def assess_site(
     if seen.adapted:
         notes.append(
             "The model was adapted to this site, so these are not the figures of an unseen domain."
-            + " Adapting flatters an estimate without labels." * (found.estimated_from != "labels")
+            + " After adapting, an estimate without labels is too high."
+            * (found.estimated_from != "labels")
         )
     usual = _typical(accepted[0]) if accepted else _typical_of_source(model, found.nearest)
     found = replace(

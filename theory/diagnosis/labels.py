@@ -66,7 +66,7 @@ def measure_labels(
     if outdated := _differ(seen.signatures[~listed], seen.signatures[listed]):
         notes.append(
             "Many images look unlike the labelled ones, so they likely came later. The labels do "
-            "not speak for those, and the range is wider. Label more."
+            "not cover those, and the range is wider. Label more."
         )
     return Measured(accuracy, per_class, outdated), notes
 

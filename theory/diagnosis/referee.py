@@ -46,18 +46,18 @@ def weigh(
         )
     if weight and (scores := compare(model, referee, data)) is None:
         weight = 0
-        notes.append("The referee does not count, as it shares no source with the model.")
+        notes.append("The referee is not trusted, as it shares no source with the model.")
     elif weight and scores and scores.halvings < _ENOUGH_HALVINGS:
         weight *= float(np.interp(scores.halvings, [_LEAST_HALVINGS, _ENOUGH_HALVINGS], [0, 1]))
         notes.append(
             f"On the sources' {scores.images:,} validation images the referee has "
             f"{scores.other:.1%}, and the model {scores.accuracy:.1%}, so {_counts(weight)}. "
-            "To count fully, it must make far fewer mistakes there."
+            "To be fully trusted, it must make far fewer mistakes there."
         )
     related = _taught(other, card) or _taught(card, other)
     if related:
         notes.append(
-            "The referee is no independent judge, as one of the two models taught the other. "
+            "The referee is not independent, as one of the two models taught the other. "
             "They share mistakes, so the estimate may be too high. Only labels can tell."
         )
     return Referee(
@@ -69,7 +69,7 @@ def weigh(
 
 
 def _counts(weight: float) -> str:
-    return f"it counts {weight:.0%}" if weight else "it does not count"
+    return f"its weight is {weight:.0%}" if weight else "it is not trusted"
 
 
 def _taught(teacher: Card, student: Card) -> bool:

@@ -165,5 +165,5 @@ class Assessment(Brief):
         if self.estimated_from == "adaptation":
             return "That rests on the labels of its adaptation, whose images looked like these."
         if self.estimated_from == "referee" and self.referee:
-            return f"The referee gives the same answer for {self.referee.agreement:.0%}."
+            return f"The referee makes the same prediction for {self.referee.agreement:.0%}."
         return f"That is a heuristic, from the model's own {self.estimated_from}."

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from modekit.core.centring import Centring, logits_of
+from modekit.core.centring import Centring
+from modekit.core.linear import logits_of
 from modekit.core.predictions import Predictions
 from modekit.core.scores import Floats
 from modekit.theory.diagnosis.estimators import Calibration, logarithms

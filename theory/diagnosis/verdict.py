@@ -40,7 +40,7 @@ def judge(evidence: Evidence) -> tuple[Verdict, str]:
         reason = " ".join([*evidence.doubts, reason])
     if evidence.unread:
         verdict = "far" if verdict == "far" else "shifted"
-        reason = f"{evidence.unread}, so it cannot be vouched for. Of the rest: {reason}"
+        reason = f"{evidence.unread}, so the verdict is incomplete. Of the rest: {reason}"
     return verdict, reason
 
 
@@ -54,7 +54,7 @@ def _by_the_images(evidence: Evidence) -> tuple[Verdict, str]:
     if evidence.blank:
         return "far", "The images are nearly blank."
     if evidence.images < _LEAST_IMAGES:
-        return "shifted", f"Fewer than {_LEAST_IMAGES} images are too few to vouch for."
+        return "shifted", f"Fewer than {_LEAST_IMAGES} images are too few for a verdict."
     if drop > _LARGE_DROP or drop - _NOISE_ALLOWANCE * evidence.noise > _NEAR_DROP:
         far = drop > _FAR_DROP and evidence.least_drop > _NEAR_DROP
         return "far" if far else "shifted", f"{looks}, {'and' if differs else 'but'} {lower}."

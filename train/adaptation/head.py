@@ -6,12 +6,12 @@ from copy import deepcopy
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from modekit.core.centring import logits_of
+from modekit.core.linear import logits_of
 from modekit.core.scores import UNLABELLED, Floats, Integers
 from modekit.train.adaptation.job import Adapted, Job
-from modekit.train.adaptation.views import head_of, set_head
 from modekit.train.data.examples import RowSource
 from modekit.train.data.vectors import Digests
+from modekit.train.models.head import head_of, set_head
 from modekit.train.probe.features import CachedModel
 from modekit.train.probe.folds import sample_rows
 from modekit.train.probe.head import Labelled, Regression
@@ -36,7 +36,7 @@ def adapt_head(job: Job, parent: CachedModel) -> Adapted:
         known.append(Labelled(inputs, labels, np.full(len(rows), 1 / len(rows))))
     rows = site.draws()
     inputs = features(site.shard.keys["digest"], site.shard.pixels, rows)
-    head = start = head_of(job.parent.method, card.temperature)
+    head = start = head_of(job.parent.method.classifier.head, card.temperature)
     for _ in range(_ROUNDS):
         labels, weights = _answers(job, rows, softmax(logits_of(head, inputs), axis=1))
         parts = [*known, Labelled(inputs, labels, job.options.site_weight * weights / len(rows))]
@@ -44,7 +44,8 @@ def adapt_head(job: Job, parent: CachedModel) -> Adapted:
         if data.weights.any():
             [head] = Regression(data).path(start, [job.settings.options["strength"] or _STRENGTH])
 
-    set_head(method := deepcopy(job.parent.method), head, card.temperature)
+    method = deepcopy(job.parent.method)
+    set_head(method.classifier.head, head, card.temperature)
     losses = -log_softmax(logits_of(head, data.features), axis=1)
     return Adapted(
         method,

@@ -32,7 +32,7 @@ class Adaptation(ModeX):
         )
 
     def loss(self, batch: Batch) -> Losses:
-        batch = self.with_geometry(batch)
+        batch = self.at_another_site(batch)
         rows = batch.domains.argsort(stable=True).chunk(2 if self._with_sources else 1)
         *sources, site = parts = [_part(batch, own) for own in rows]
         targets = self._targets(site)

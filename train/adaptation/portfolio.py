@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import softmax
 
-from modekit.core.centring import Centring, SourceFeatures, logits_of
+from modekit.core.centring import Centring, SourceFeatures
 from modekit.core.comparison import trust
 from modekit.core.console import log
 from modekit.core.lineage import Lineage
+from modekit.core.linear import logits_of
 from modekit.core.model import Model
 from modekit.core.scores import Floats, Integers
 from modekit.train.adaptation import evidence, refit
@@ -17,8 +18,14 @@ from modekit.train.adaptation.job import Adapted, Job
 from modekit.train.adaptation.network import adapt_network
 from modekit.train.adaptation.refit import Candidate, View
 from modekit.train.adaptation.teaching import Teaching
-from modekit.train.adaptation.views import MEASURED_IMAGES, head_of, normalised, site_features
+from modekit.train.adaptation.views import (
+    MEASURED_IMAGES,
+    normalised,
+    site_features,
+    suits_centring,
+)
 from modekit.train.engine.method import Method
+from modekit.train.models.head import head_of
 from modekit.train.probe.features import CachedModel
 from modekit.train.runs.features import encode_sources
 from modekit.train.runs.images import RunImages
@@ -73,7 +80,7 @@ class Portfolio:
         self._held_out = np.isin(rows, site.held_out)
         unseen = ~Lineage.of(job.parent).has_seen(site.shard.keys[rows], card.frame)
         centring = Centring(sources, len(card.classes)) if sources else None
-        head = head_of(job.parent.method, card.temperature)
+        head = head_of(job.parent.method.classifier.head, card.temperature)
         view = View("", site_features(model, site), head, centring, unseen)
         self.parent, self.before = (
             Network(job.parent.method, model, view),
@@ -120,8 +127,8 @@ class Portfolio:
         elif trust(job.parent) == 1:
             why = "it is so accurate on held-out sources that only labels can show a gain"
         else:
-            is_probe = isinstance(self.parent.model, CachedModel)
-            why = refit.why_not_centre(view, job.parent.card.validation_accuracy, is_probe)
+            accuracy = job.parent.card.validation_accuracy
+            why = refit.why_not_centre(view, accuracy, suits_centring(job.parent))
         safe = self._parent([f"Kept the parent, as {why}."])
         if why is None and view.centring:
             head = view.centring.head(view.features, refit.SHARE)
@@ -157,7 +164,7 @@ class Portfolio:
     def _trained_alone(self, job: Job) -> Outcome:
         trained, harm = self._train(job)
         if harm := harm or (None if len(self._labels) else self._loses(trained.logits)):
-            log.warning("Training did harm: %s", harm)
+            log.warning("Fine-tuning made it worse: %s", harm)
             return replace(self._parent([f"Kept the parent, as {harm}."]), refused=trained)
         scored = self._labelled[trained.view.unseen & self._scorable]
         return Outcome(TRAINED, trained, None, scored, trained.logits[scored])
@@ -173,7 +180,7 @@ class Portfolio:
             images = RunImages(job.run, card.frame)
             if len(self._labels) and job.portfolio and images.present:
                 centring = Centring(encode_sources(done.model, images), len(card.classes))
-        head = head_of(done.method, done.card.temperature)
+        head = head_of(done.method.classifier.head, done.card.temperature)
         view = View(TRAINED, site_features(done.model, job.site), head, centring, self._held_out)
         after = evidence.gather(done.model, job)
         harm = evidence.harm(before, after, job.teacher_weight)
@@ -198,7 +205,7 @@ class Portfolio:
         lost = refit.lost_class(
             self.parent.logits.argmax(axis=1), logits.argmax(axis=1), len(classes)
         )
-        return None if lost is None else f"it would hardly ever predict {classes[lost]}"
+        return None if lost is None else f"it would almost never predict {classes[lost]}"
 
     def _parent(self, notes: list[str]) -> Outcome:
         scored = self._labelled[self.parent.view.unseen & self._scorable]

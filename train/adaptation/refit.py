@@ -7,15 +7,18 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from modekit.core.centring import SHIFTED, Centring, logits_of
+from modekit.core.centring import SHIFTED, Centring
 from modekit.core.lineage import Mask
+from modekit.core.linear import logits_of
 from modekit.core.scores import Floats, Integers
+from modekit.train.adaptation.self_training import MOST_LABELS, SelfTraining, class_mix
 
 SHARE = 0.75  # of the way to the site's mean. All the way loses where the site is mostly one class
 
 _LEAST_SPREAD, _MOST_SOURCE_LOSS = 0.35, 0.1
 _LEAST_SHARE, _LOST = 0.25, 0.2  # of an even share, and of the class's share before
 _FOLDS = 10
+_PREFERENCE = 5  # in the summed log loss: few labels often choose a worse head by chance
 _START_DEVIATION = 1.5
 _FREEDOMS = (15, 60)  # the prior variance of the change in a logit
 
@@ -33,25 +36,32 @@ class View:
     centring: Centring | None
     unseen: Mask
 
+    def named(self, head: str) -> str:
+        return ", ".join(filter(None, [self.name, head]))
+
 
 @dataclass(frozen=True)
 class Candidate:
-    """A head for a view. `logits` are of the labelled images, from heads fitted without them."""
+    """A head for a view. `logits` are of the labelled images, from heads fitted without them.
+
+    Its `preference` is taken off its summed loss when the candidates are compared.
+    """
 
     name: str
     view: View
     head: Floats
     logits: Floats
+    preference: float = 0
 
 
-def why_not_centre(view: View, source_accuracy: float | None, is_probe: bool) -> str | None:
-    """Without labels, centring is only safe where none of these holds."""
+def why_not_centre(view: View, source_accuracy: float | None, suits: bool) -> str | None:
+    """Without labels, centring is only safe where none of these holds. It `suits` some models."""
     if (centring := view.centring) is None:
         return "the sources' images are gone"
     if centring.shift(view.features) <= SHIFTED:
         return "the site is like a source in the model's features"
-    if not is_probe:  # it is often well aligned already, and centring has cost one 12 points
-        return "no step without labels has proved safe for a fine-tuned network"
+    if not suits:  # centring has cost a fine-tuned ResNet 12 points
+        return "no step without labels has proved safe for a fine-tuned convolutional network"
     if centring.accuracy < (source_accuracy or 0) - _MOST_SOURCE_LOSS:
         return f"a head that is fitted again has only {centring.accuracy:.0%} on the sources"
     if centring.spread(view.features) < _LEAST_SPREAD:
@@ -83,7 +93,7 @@ def candidates(view: View, rows: Integers, labels: Integers) -> list[Candidate]:
     def start(name: str, known: Integers) -> Floats:
         if name == "head" or view.centring is None:
             return view.head
-        head = view.centring.head(features, 1, _mix(known, classes) / 2)
+        head = view.centring.head(features, 1, class_mix(known, classes) / 2)
         return head * factor
 
     deviation = logits_of(view.centring.head(features), features).std() if view.centring else 0
@@ -91,20 +101,36 @@ def candidates(view: View, rows: Integers, labels: Integers) -> list[Candidate]:
 
     def fit(name: str, freedom: float, some: Mask) -> Floats:
         head, known = start(name, labels[some]), labels[some]
-        offsets = logits_of(head, features[rows[some]]) + np.log(_mix(known, classes))
+        offsets = logits_of(head, features[rows[some]]) + np.log(class_mix(known, classes))
         change = _regress(np.sqrt(freedom) * (left * lengths)[some], offsets, known)
         weights = np.sqrt(freedom) * (axes.T @ change[:-1]) / scale[:, None]
         return head + np.vstack([weights, change[-1] - mean @ weights])
 
-    folds, found = _folds(labels), []
-    for name in ["centred head", "head"][view.centring is None :]:
+    folds, found, names = _folds(labels), [], ["head"]
+    if view.centring and len(rows) <= MOST_LABELS:
+        found.append(_self_trained(view, view.centring, rows, labels))
+    elif view.centring:
+        names.append("centred head")
+    for name in names:
         for freedom in _FREEDOMS:
             logits = np.zeros((len(rows), classes))
             for own in (folds == fold for fold in np.unique(folds)):
                 logits[own] = logits_of(fit(name, freedom, ~own), features[rows[own]])
             head = fit(name, freedom, np.ones(len(rows), bool))
-            found.append(Candidate(", ".join(filter(None, [view.name, name])), view, head, logits))
+            found.append(Candidate(view.named(name), view, head, logits))
     return found
+
+
+def _self_trained(view: View, centring: Centring, rows: Integers, labels: Integers) -> Candidate:
+    training = SelfTraining(view.features, rows, centring)
+    folds, classes = _folds(labels), view.head.shape[1]
+    logits = np.zeros((len(labels), classes))
+    for own in (folds == fold for fold in np.unique(folds)):
+        found = training.fit(np.flatnonzero(~own), labels[~own], classes)[1]
+        logits[own] = found[: len(labels)][own]
+    head = training.fit(np.arange(len(labels)), labels, classes)[0]
+    preference = _PREFERENCE * (centring.shift(view.features) > SHIFTED)
+    return Candidate(view.named("self-trained head"), view, head, logits, preference)
 
 
 def choose(
@@ -115,7 +141,7 @@ def choose(
     Each fold's logits are from the candidate that the other folds choose, so that choosing does not
     flatter the score. A network that learned half of the labels competes on the other half.
     """
-    folds, offsets = _folds(labels), np.log(_mix(labels, options[0].logits.shape[1]))
+    folds, offsets = _folds(labels), np.log(class_mix(labels, options[0].logits.shape[1]))
     own = np.arange(len(labels)), labels
     losses = np.array([-log_softmax(each.logits + offsets, axis=1)[own] for each in options])
     unseen = np.array([each.view.unseen & scorable for each in options])
@@ -124,17 +150,15 @@ def choose(
     if not scored.any() or losses[:, scored].sum(axis=1).argmin() in widest:
         running, scored = widest, np.asarray(unseen[widest].all(axis=0))
 
+    preferences = np.array([each.preference for each in options])
+
     def best(some: Mask) -> Candidate:
-        return options[running[losses[running][:, some].sum(axis=1).argmin()]]
+        return options[running[(losses[:, some].sum(axis=1) - preferences)[running].argmin()]]
 
     logits = np.zeros_like(options[0].logits)
     for fold in np.unique(folds):
         logits[folds == fold] = best(scored & (folds != fold)).logits[folds == fold]
     return best(scored), scored, logits[scored]
-
-
-def _mix(labels: Integers, classes: int) -> Floats:
-    return (np.bincount(labels, minlength=classes) + 1) / (len(labels) + classes)
 
 
 def _folds(labels: Integers) -> Integers:

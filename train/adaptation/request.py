@@ -17,6 +17,7 @@ from modekit.train.styles.families.registry import FAMILIES
 
 _RECIPE = {"method": "mode-x", "share": 0.5, "beta": 0.5, "steps": 200, "batch_size": 64}
 _RECIPE |= {"select_by": "last", "evaluate_every": 100}
+_FOR_DINOV2 = {"steps": 100, "batch_size": 32}  # about half the time of the default training
 _LR_FACTOR = 3  # on that of --init, as the images are new
 _OF_THE_PARENT = (
     *("method", "mechanism", "init", "target", "sources"),
@@ -25,10 +26,12 @@ _OF_THE_PARENT = (
 
 
 class AdaptOptions(Options):
-    most_images: int = Field(default=2000, ge=50, description="of the site, that it learns from")
-    threshold: Fraction = Field(default=0.8, description="the confidence of an answer to learn")
-    site_weight: Weight = Field(default=1, description="of the site's loss, beside the sources'")
-    parent_weight: Fraction = Field(default=0.5, description="in the weights, without a teacher")
+    most_images: int = Field(default=2000, ge=50, description="the most images of the site to use")
+    threshold: Fraction = Field(default=0.8, description="the least confidence of a pseudo-label")
+    site_weight: Weight = Field(default=1, description="the weight of the site's loss")
+    parent_weight: Fraction = Field(
+        default=0.5, description="the parent's share of the final weights"
+    )
     site_styles: bool = Field(default=True, description="the site's images are MODE's providers")
 
 
@@ -78,7 +81,8 @@ class Request(BaseModel):
         if families := [name for name in parent.options.get("families", ()) if name in FAMILIES]:
             inherited |= {"families": families, "keep": parent.options["keep"]}
             inherited["geometry"] = parent.options.get("geometry", ())
-        return resolve(merge(inherited, _RECIPE, given))
+        shorter = _FOR_DINOV2 if parent.backbone == "dinov2" and self.portfolio else {}
+        return resolve(merge(inherited, _RECIPE, shorter, given))
 
     def resumed(self, run: Run) -> "Request":
         """The run's own request. Whatever is given again must agree with it."""

@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 from scipy.special import log_softmax, softmax
 
 from modekit.core.card import Adaptation, Card, Packed, SiteRecord
-from modekit.core.centring import logits_of
 from modekit.core.files import replacing, write_text
 from modekit.core.labelling.scores import SiteScore, interval_with
 from modekit.core.lineage import Lineage
+from modekit.core.linear import logits_of
 from modekit.core.loading import to_hex
 from modekit.core.profile import with_validation
 from modekit.core.run import Run
@@ -25,9 +25,9 @@ from modekit.core.site_predictions import SitePredictions
 from modekit.train.adaptation.evidence import AdaptScores, Evidence, gather
 from modekit.train.adaptation.job import Job
 from modekit.train.adaptation.portfolio import PARENT, TRAINED, Outcome, Portfolio
-from modekit.train.adaptation.views import set_head
 from modekit.train.engine.state import save_tensors
 from modekit.train.fit.result import TrainResult, store_result
+from modekit.train.models.head import set_head
 from modekit.train.runs.description import describe
 from modekit.train.runs.save import KEPT_WEIGHTS, write_model
 
@@ -66,7 +66,7 @@ def finish(portfolio: Portfolio, outcome: Outcome, seconds: float) -> AdaptResul
     site, card, kept = job.site, network.model.card, outcome.name != PARENT
     old, new = portfolio.parent.logits, network.logits
     if outcome.head is not None:
-        set_head(network.method, outcome.head, card.temperature)
+        set_head(network.method.classifier.head, outcome.head, card.temperature)
         new = logits_of(outcome.head, network.view.features)
     shown, scored = outcome.refused or network, outcome.scored
     after = before if not (kept or outcome.refused) else gather(shown.model, job)

@@ -46,11 +46,11 @@ def consult(
         own = predict_rows(parent, site.dataset, site.rows[:_COMPARED], "Comparing")
         agreement = float((answers[own.rows].argmax(axis=1) == own.predicted).mean())
         found = f"By this site's labels {name} has {measured:.0%}"
-        found += f", and the parent gives its answer for {agreement:.0%}"
+        found += f", and the parent agrees with it on {agreement:.0%}"
         if agreement >= measured:
             log.warning("%s. So the teacher is not used", found)
             return None
-        log.info("%s. Its answers count fully", found)
+        log.info("%s. It supplies all pseudo-labels", found)
     return Teaching(teacher.record, answers, weight)
 
 
@@ -81,7 +81,7 @@ def _weight(teacher: Teacher, parent: Model, data: str | None, wary: bool) -> fl
             f"{scores.other:.1%}, and the parent {scores.accuracy:.1%}"
         )
         if weight:
-            log.info("%s. Its answers count %.0f%%", found, 100 * weight)
+            log.info("%s. Its weight in the pseudo-labels is %.0f%%", found, 100 * weight)
         else:
             log.warning("%s. So the teacher is not used", found)
     return weight

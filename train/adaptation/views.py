@@ -11,16 +11,20 @@ from torch import Tensor, nn
 from modekit.core.console import Bar
 from modekit.core.images import Pixels
 from modekit.core.model import Features, Model, outputs_of
-from modekit.core.scores import Floats
 from modekit.train.adaptation.refit import SHARE
 from modekit.train.adaptation.site import SiteImages
-from modekit.train.engine.method import Method
+from modekit.train.methods.registry import PROBE
+from modekit.train.models.backbones import is_transformer
 from modekit.train.models.classifier import batch_norms
 from modekit.train.runs.load import TrainedModel
 
 MEASURED_IMAGES = 128  # of the site, and of the sources
 
 _BATCH = 32
+
+
+def suits_centring(model: TrainedModel) -> bool:
+    return model.card.method == PROBE or is_transformer(model.method.classifier.backbone)
 
 
 def site_features(model: Model, site: SiteImages) -> Features:
@@ -60,13 +64,3 @@ def normalised(parent: TrainedModel, site: Pixels, sources: Pixels) -> TrainedMo
     for hook in hooks:
         hook.remove()
     return model
-
-
-def head_of(method: Method, temperature: float) -> Floats:
-    weight, bias = (each.detach().cpu().numpy() for each in method.classifier.head.parameters())
-    return np.vstack([weight.T, bias]) / temperature
-
-
-def set_head(method: Method, head: Floats, temperature: float) -> None:
-    solved = torch.from_numpy(temperature * head)
-    method.classifier.head.load_state_dict({"weight": solved[:-1].T, "bias": solved[-1]})

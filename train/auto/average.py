@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from modekit.core.linear import calibrate
 from modekit.core.run import Run
 from modekit.core.scores import Floats
 from modekit.train.auto.candidates import Candidate, Judges, accuracy
@@ -10,7 +11,6 @@ from modekit.train.auto.search import Search
 from modekit.train.config.settings import Settings
 from modekit.train.fit.average import Parts, joined_name
 from modekit.train.methods.registry import DEFAULT_METHOD, PROBE
-from modekit.train.probe.head import calibrate
 
 AVERAGE = "average"
 _PLAIN_NETWORKS = (DEFAULT_METHOD, "mode-f", "mode-a", "erm")  # others may change the backbone

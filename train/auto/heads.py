@@ -57,7 +57,7 @@ def judge_heads(search: Search, recipes: Sequence[Recipe]) -> None:
         size, seconds = sum(c.bytes for c in costs), sum(c.scoring for c in costs)
         state.candidates.append(judges.candidate(name, logits, size, 1 / seconds))
         state.unencoded[name] = max(member.cache.missing(sourced[0].digests) for member in members)
-        log.info("Judged %s: %.1f%%", name, 100 * accuracy(state.candidates[-1]))
+        log.info("Scored %s: %.1f%%", name, 100 * accuracy(state.candidates[-1]))
     search.save()
 
 

@@ -20,7 +20,7 @@ from modekit.train.models.pretrained import DownloadError
 from modekit.train.probe.fit import accuracies
 from modekit.train.runs.load import load_run
 
-_LEAST_STEPS, _LEAST_FOLD_STEPS = 50, 120
+_LEAST_STEPS, _LEAST_FOLD_STEPS = 50, 60
 _HOPELESS = 0.2  # behind the best so far, on the same folds
 _NEVER = -30.0  # the logit of a class that a fold's sources lack
 

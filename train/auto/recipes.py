@@ -24,7 +24,7 @@ _NOT_WITH_AUTO = ("mechanism", "init")
 
 
 class Rules(Options):
-    """The table `[candidate]`: when a candidate is tried. docs/auto.md has the meanings."""
+    """The table `[candidate]`: when a candidate is tried. docs/training.md has the meanings."""
 
     least_side: int = 0
     most_side: int = MAX_PIXELS

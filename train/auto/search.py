@@ -92,18 +92,19 @@ class Search:
         parts: Parts | None = None,
     ) -> TrainResult:
         """The candidate `name` on all sources, or on a fold's `sources` and without the target."""
-        out, given = _trials(self.out, name) / fold, self.state.given
+        out, given = trials_of(self.out, name) / fold, self.state.given
         movable: Flat = {key: given[key] for key in ("device", "data.cache") if key in given}
         own: Flat = {"sources": sources, "target": None} if sources else {}
         if sources and name in self.state.fold_steps:
             own["steps"] = self.state.fold_steps[name]
         self.save()
         settings = merge(self.state.recipes[name], movable, own)
-        trial = Trial(self.dataset, settings, out, None, "kept" if sources else self.scored, parts)
+        scored = "kept" if sources else self.scored
+        trial = Trial(self.dataset, settings, out, None, scored, parts, temporary=bool(sources))
         return trial.run(resuming=Run(out).started)
 
 
-def _trials(out: Path, candidate: str) -> Path:
+def trials_of(out: Path, candidate: str) -> Path:
     return out / SEARCH.parent / sha256(ascii(candidate).encode()).hexdigest()[:12]
 
 
@@ -119,8 +120,8 @@ def read_state(out: Path) -> State:
             if name == list(state.recipes)[-1]:
                 moves |= {path: f"{ALL_SOURCES}/{path.name}" for path in out.glob("[!.]*")}
             for path, place in moves.items():
-                (_trials(out, name) / place).parent.mkdir(parents=True, exist_ok=True)
-                path.replace(_trials(out, name) / place)
+                (trials_of(out, name) / place).parent.mkdir(parents=True, exist_ok=True)
+                path.replace(trials_of(out, name) / place)
     return state
 
 

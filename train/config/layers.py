@@ -30,10 +30,19 @@ def presets() -> dict[str, Flat]:
     }
 
 
+def named_default(given: Flat) -> str | None:
+    """The default recipe that is given as the preset, as for use on the other device."""
+    return name if (name := str(given.get("preset")).lower()) in ("cpu", "gpu") else None
+
+
 def without_default_recipe(given: Flat) -> Flat:
     """For what has begun, which keeps its recipe when a release changes the defaults."""
-    named = str(given.get("preset")).lower() in ("cpu", "gpu")
-    return {key: value for key, value in given.items() if key != "preset" or not named}
+    return {key: v for key, v in given.items() if key != "preset" or not named_default(given)}
+
+
+def table_of(recipe: Flat, name: str) -> Flat:
+    prefix = f"{name}.".lower()
+    return {key.removeprefix(prefix): v for key, v in recipe.items() if key.startswith(prefix)}
 
 
 def gather(preset: str | None, config: StrPath | None, *flags: Mapping[str, Any]) -> Flat:
@@ -48,18 +57,17 @@ def gather(preset: str | None, config: StrPath | None, *flags: Mapping[str, Any]
 
 def for_method(recipe: Flat, method: str) -> Flat:
     """Its general settings, and those in its table for this method."""
-    prefix = f"{method}.".lower()
-    own = {key.removeprefix(prefix): v for key, v in recipe.items() if key.startswith(prefix)}
-    return {key: value for key, value in recipe.items() if is_general(key)} | own
+    return {key: v for key, v in recipe.items() if is_general(key)} | table_of(recipe, method)
 
 
 def with_preset(given: Flat, method: str, begun_on: Collection[str] = ()) -> Flat:
     """`given` over its preset. `method` holds unless one of the two names another.
 
+    A default recipe stays under its key, since it takes the place of the defaults.
     Presets of format 2 named no weights, and what has `begun_on` such a backbone stays on it.
     """
     given, recipes = dict(given), presets()
-    if (preset := given.pop("preset", None)) is None:
+    if named_default(given) or (preset := given.pop("preset", None)) is None:
         return given
     if (recipe := recipes.get(str(preset).lower())) is None:
         raise unknown("preset", preset, recipes)

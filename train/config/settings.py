@@ -63,7 +63,9 @@ Size = Annotated[tuple[Side, Side], BeforeValidator(_parse_size)]
 Names = Annotated[tuple[str, ...], BeforeValidator(parse_names), Field(min_length=1)]
 Auto = Literal["auto"]
 Balance = Literal["none", "domains", "classes", "both"]
-Selection = Literal["accuracy", "balanced-accuracy", "mean-domain", "worst-domain", "last"]
+Selection = Literal[
+    "accuracy", "balanced-accuracy", "mean-domain", "worst-domain", "last", "average"
+]
 
 
 class Options(BaseModel):
@@ -118,6 +120,7 @@ class OptimizerSettings(Options):
     lr: float = Field(default=1e-3, gt=0)
     weight_decay: float = Field(default=0.01, ge=0)
     backbone_factor: float | None = Field(default=None, gt=0)
+    layer_decay: float = Field(default=1, gt=0, le=1)
     momentum: float = Field(default=0.9, ge=0, lt=1)
     beta2: float = Field(default=0.999, ge=0, lt=1)
     schedule: Literal["one-cycle", "cosine", "step", "constant"] = "one-cycle"

@@ -122,7 +122,7 @@ class VectorCache:
                     "room, move it with --set data.cache=FOLDER, or switch it off with "
                     "--set data.cache=off."
                 ) from error
-            log.warning("The cache %s is made anew (%s)", self._folder, error)
+            log.warning("The cache %s is rebuilt (%s)", self._folder, error)
         shutil.rmtree(self._folder, ignore_errors=True)
         return self._with_cache(job, repair=False)
 

@@ -3,12 +3,14 @@
 The gradients of a random head would distort the pretrained features before they are of use.
 """
 
+import numpy as np
 import torch
 from torch import nn
-from torch.nn import functional as F
 
+from modekit.core.linear import ridge
 from modekit.train.data.batches import Batches
 from modekit.train.models.classifier import Classifier
+from modekit.train.models.head import set_head
 
 _IMAGES, _IMAGES_A_CLASS, _MOST_IMAGES = 512, 16, 4096
 _RIDGE = 4  # for each image, on features of unit variance
@@ -27,13 +29,10 @@ def fit_head(classifier: Classifier, batches: Batches) -> None:
         batch = batches[step]
         features.append(classifier.features(batch.images).cpu())
         labels.append(batch.labels.cpu())
-    inputs, targets = torch.cat(features).double(), F.one_hot(torch.cat(labels), classes).double()
+    inputs, targets = torch.cat(features).double().numpy(), np.eye(classes)[torch.cat(labels)]
     if inputs.shape[1:] != (head.in_features,):
         return
-    mean = inputs.mean(dim=0)
-    inputs = inputs - mean
-    ridge = _RIDGE * len(inputs) * inputs.square().mean().clamp(min=1e-12)
-    dual = torch.linalg.solve(inputs @ inputs.T + ridge * torch.eye(len(inputs)), targets)
-    weights = _LOGIT_SCALE * inputs.T @ dual
-    head.weight.copy_(weights.T.float())
-    head.bias.copy_((-mean @ weights).float())
+    inputs = inputs - (mean := inputs.mean(axis=0))
+    penalty = _RIDGE * len(inputs) * max(np.square(inputs).mean(), 1e-12)
+    weights = _LOGIT_SCALE * ridge(inputs, targets, penalty)
+    set_head(head, np.vstack([weights, -mean @ weights]))

@@ -32,9 +32,7 @@ class Loop:
     ) -> None:
         self._training, self._run, self._watch = training, run, watch
         self._method, self._settings = training.method, training.settings
-        self._selector = selector_for(
-            self._method, self._settings, training.batches, training.validation
-        )
+        self._selector = selector_for(training)
         self._state = {"optimizer": training.updater, **self._selector.state}
         self._saved_at = time.perf_counter()
         self._progress = Progress()
@@ -109,8 +107,8 @@ class Loop:
             seeds.reseed(seed, seeds.STEP, step, distributed.rank())
         losses = self._method.step(batch, self._training.updater)
         distributed.broadcast(self._method.buffers())
-        self._selector.after_step()
         self._progress.step += 1
+        self._selector.after_step(self._progress.step)
         return losses
 
     def _evaluate(self, metrics: Metrics, lr: float) -> None:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ from modekit.train.config.settings import Settings
 from modekit.train.config.space import Space
 from modekit.train.data.examples import Batch
 from modekit.train.engine.lookahead import TrialNetwork, trial_step
-from modekit.train.engine.update import MAIN, Trained, Updater
+from modekit.train.engine.update import MAIN, Trained, Updater, layer_factors
 from modekit.train.models.classifier import Classifier, Parent, build_classifier
 from modekit.train.styles.mechanism import StyleMechanism
 
@@ -141,9 +142,20 @@ def classifiers_of(method: Method) -> list[Classifier]:
 
 def use_bfloat16(method: Method, wanted: bool) -> None:
     for classifier in classifiers_of(method):
-        classifier.bfloat16_features = wanted
+        classifier.use_bfloat16(wanted)
+
+
+@contextmanager
+def in_bfloat16(method: Method, wanted: bool) -> Iterator[None]:
+    use_bfloat16(method, wanted)
+    try:
+        yield
+    finally:
+        use_bfloat16(method, False)
 
 
 def updater_for(method: Method, settings: Settings) -> Updater:
-    backbones = (p for network in classifiers_of(method) for p in network.backbone.parameters())
+    backbones: dict[nn.Parameter, float] = {}
+    for network in classifiers_of(method):
+        backbones |= layer_factors(network.backbone, settings.optimizer.layer_decay)
     return Updater(method.optimizers(), settings.optimizer, backbones)

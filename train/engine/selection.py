@@ -2,20 +2,22 @@
 
 from modekit.core.console import log
 from modekit.train.config.settings import Settings
-from modekit.train.data.batches import Batches
 from modekit.train.engine.method import Method
 from modekit.train.engine.state import Progress, Stateful, snapshot
 from modekit.train.engine.swad import Swad, Valley, find_valley
-from modekit.train.engine.validation import Scores, Validation
+from modekit.train.engine.training import Training
+from modekit.train.engine.validation import Scores
 from modekit.train.hardware import seeds
 
 _MOST_SWAD_BATCHES = 500
+_NOT_AVERAGED = 0.25  # of a run
 _SELECTS_BY: dict[str, str] = {
     "accuracy": "validation_accuracy",
     "balanced-accuracy": "validation_balanced_accuracy",
     "mean-domain": "validation_mean_domain",
     "worst-domain": "validation_worst_domain",
     "last": "step",
+    "average": "validation_balanced_accuracy",
 }
 
 
@@ -26,7 +28,7 @@ class Selector:
         self._method, self._settings = method, settings
         self.state: dict[str, Stateful] = {}
 
-    def after_step(self) -> None:
+    def after_step(self, step: int) -> None:
         pass
 
     def after_evaluation(self, progress: Progress) -> None:
@@ -46,51 +48,67 @@ class Selector:
         return better
 
 
-class SwadSelector(Selector):
-    """Keeps SWAD's average. The only checkpoint that competes with it is a parent's, at step 0."""
+class Averaging(Selector):
+    """Keeps the mean of the weights of a run's later steps. Only a parent, at step 0, competes."""
 
-    def __init__(
-        self, method: Method, settings: Settings, batches: Batches, validation: Validation
-    ) -> None:
-        super().__init__(method, settings)
-        self._batches, self._validation = batches, validation
-        self._swad = self.state["swad"] = Swad(method.classifier, settings.swad)
+    def __init__(self, training: Training) -> None:
+        super().__init__(training.method, training.settings)
+        self._training = training
+        self._sums = self.state["swad"] = Swad(training.method.classifier, training.settings.swad)
 
-    def after_step(self) -> None:
-        self._swad.add_step()
+    def after_step(self, step: int) -> None:
+        if step > _NOT_AVERAGED * self._training.steps:
+            self._sums.add_step()
+
+    def after_evaluation(self, progress: Progress) -> None:
+        if not progress.step:
+            super().after_evaluation(progress)
+
+    def after_training(self, progress: Progress) -> None:
+        batches = self._training.batches
+        seeds.reseed(self._settings.seed, seeds.AVERAGE)
+        count = min(_MOST_SWAD_BATCHES, batches.steps_per_epoch)
+        self._sums.apply(batches[step].images for step in range(count))
+        first, last = self._averaged(progress)
+        log.info("Averaging the weights of steps %d to %d", first, last)
+        scores = self._training.validation.evaluate(self._method.classifier)
+        if self._offer(progress, scores | {"step": last}):
+            progress.averaged_from = first
+
+    def _averaged(self, progress: Progress) -> tuple[int, int]:
+        return int(_NOT_AVERAGED * progress.step) + 1, progress.step
+
+
+class SwadSelector(Averaging):
+    """The validation loss decides which steps are averaged."""
+
+    def after_step(self, step: int) -> None:
+        self._sums.add_step()
 
     def after_evaluation(self, progress: Progress) -> None:
         if progress.step:
-            self._swad.end_segment(_after_steps(progress, "validation_loss"))
-        else:
-            super().after_evaluation(progress)
+            self._sums.end_segment(_after_steps(progress, "validation_loss"))
+        super().after_evaluation(progress)
 
     def ends_training(self, progress: Progress) -> bool:
         valley = self._valley(progress)
         return bool(valley and valley.closed)
 
-    def after_training(self, progress: Progress) -> None:
-        seeds.reseed(self._settings.seed, seeds.AVERAGE)
-        count = min(_MOST_SWAD_BATCHES, self._batches.steps_per_epoch)
-        self._swad.apply(self._batches[step].images for step in range(count))
+    def _averaged(self, progress: Progress) -> tuple[int, int]:
         ends = [0, *map(int, _after_steps(progress, "step"))]
         valley = self._valley(progress) or Valley(len(ends) - 2, len(ends) - 2, closed=False)
-        first, last = ends[valley.first] + 1, ends[valley.last + 1]
-        log.info("SWAD: the mean of steps %d to %d", first, last)
-        scores = self._validation.evaluate(self._method.classifier)
-        if self._offer(progress, scores | {"step": last}):
-            progress.averaged_from = first
+        return ends[valley.first] + 1, ends[valley.last + 1]
 
     def _valley(self, progress: Progress) -> Valley | None:
         return find_valley(_after_steps(progress, "validation_loss"), self._settings.swad)
 
 
-def selector_for(
-    method: Method, settings: Settings, batches: Batches, validation: Validation
-) -> Selector:
-    if settings.swad.enabled:
-        return SwadSelector(method, settings, batches, validation)
-    return Selector(method, settings)
+def selector_for(training: Training) -> Selector:
+    if training.settings.swad.enabled:
+        return SwadSelector(training)
+    if training.settings.select_by == "average":
+        return Averaging(training)
+    return Selector(training.method, training.settings)
 
 
 def _after_steps(progress: Progress, name: str) -> list[float]:

@@ -70,8 +70,12 @@ class Swad:
 
     @torch.no_grad()
     def apply(self, images: Iterable[Tensor]) -> None:
-        """Give the classifier the average, and batch-norm statistics measured on `images`."""
-        total = self._total if self._total[-1] else self._undecided[max(self._undecided)]
+        """Give the classifier the average, and batch-norm statistics measured on `images`.
+
+        Where no segment was ended, that is the mean of all the steps that were added.
+        """
+        latest = self._undecided[max(self._undecided)] if self._undecided else self._running
+        total = self._total if self._total[-1] else latest
         means = (total[:-1] / total[-1]).split(self._sizes)
         for parameter, mean in zip(self._parameters, means, strict=True):
             parameter.copy_(mean.view(parameter.shape))

@@ -9,7 +9,7 @@ from modekit.train.engine.method import Method
 from modekit.train.engine.update import Updater
 from modekit.train.engine.validation import Validation
 
-_MOST_EVALUATIONS = 100
+_MOST_EVALUATIONS, _EVALUATIONS_IF_AVERAGED = 100, 4
 _SWAD_PERIOD, _LEAST_SWAD_EVALUATIONS = 100, 20
 
 
@@ -18,7 +18,8 @@ def evaluation_period(settings: Settings, steps: int, per_epoch: int) -> int:
         return settings.evaluate_every
     if settings.swad.enabled:
         return max(1, min(_SWAD_PERIOD, steps // _LEAST_SWAD_EVALUATIONS))
-    return per_epoch * math.ceil(steps / per_epoch / _MOST_EVALUATIONS)
+    most = _EVALUATIONS_IF_AVERAGED if settings.select_by == "average" else _MOST_EVALUATIONS
+    return per_epoch * math.ceil(steps / per_epoch / most)
 
 
 @dataclass(frozen=True)

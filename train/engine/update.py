@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from pydantic import ValidationError
+from timm.optim import param_groups_layer_decay
 from torch import Tensor, nn
 
 from modekit.core.errors import InputError, explain, unknown
@@ -66,6 +67,13 @@ def lr_factor(settings: OptimizerSettings, step: int, steps: int, per_epoch: int
     return (1 + math.cos(math.pi * (step - rise) / (steps - rise))) / 2
 
 
+def layer_factors(backbone: nn.Module, decay: float) -> dict[nn.Parameter, float]:
+    """Layer-wise decay of the learning rate: each layer has `decay` times that of the next."""
+    factors = dict.fromkeys(backbone.parameters(), 1.0)
+    groups = param_groups_layer_decay(backbone, layer_decay=decay) if decay < 1 else []
+    return factors | {p: group["lr_scale"] for group in groups for p in group["params"]}
+
+
 class Updater:
     """A method's optimisers. `update(loss, name)` lowers a loss by one step of the one named.
 
@@ -77,11 +85,10 @@ class Updater:
         self,
         parts: Mapping[str, Trained],
         settings: OptimizerSettings,
-        backbones: Iterable[nn.Parameter],
+        backbones: Mapping[nn.Parameter, float],
     ) -> None:
-        slow = set(backbones)
         self._optimizers = {
-            name: _build(part.parameters, part.settings(settings), slow)
+            name: _build(part.parameters, part.settings(settings), backbones)
             for name, part in parts.items()
         }
 
@@ -155,12 +162,18 @@ def _parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
 
 
 def _build(
-    parameters: Iterable[nn.Parameter], settings: OptimizerSettings, slow: set[nn.Parameter]
+    parameters: Iterable[nn.Parameter],
+    settings: OptimizerSettings,
+    backbones: Mapping[nn.Parameter, float],
 ) -> torch.optim.Optimizer:
     by_rate: dict[float, list[nn.Parameter]] = {}
     for parameter in parameters:
         if parameter.requires_grad:
-            factor = (settings.backbone_factor or 1) if parameter in slow else 1
+            factor = (
+                backbones[parameter] * (settings.backbone_factor or 1)
+                if parameter in backbones
+                else 1
+            )
             by_rate.setdefault(factor * settings.lr, []).append(parameter)
     groups: list[dict[str, Any]] = [
         {"params": members, "lr": rate, "peak": rate} for rate, members in by_rate.items()

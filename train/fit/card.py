@@ -16,7 +16,6 @@ from modekit.train.config.settings import Settings
 from modekit.train.data.sources import Sources
 from modekit.train.engine.training import Training
 from modekit.train.engine.validation import fit_temperature
-from modekit.train.fit.restyled import with_restyled
 from modekit.train.models.backbones import pretrained_weights
 
 
@@ -39,8 +38,7 @@ def make_card(training: Training, sources: Sources, logits: Tensor) -> Card:
     weights = training.batches.sampler.domain_weights if learned is None else learned
     temperature = fit_temperature(logits, training.validation.labels)
     validation = training.validation.predictions(logits / temperature)
-    card = full_card(training.settings, sources, weights, temperature, validation)
-    return with_restyled(card, training.method.classifier, training.validation.shuffled())
+    return full_card(training.settings, sources, weights, temperature, validation)
 
 
 def full_card(

@@ -94,7 +94,7 @@ def _for_geometry(settings: Settings, sources: Sources) -> Flat:
     if "size" in keep:
         chosen["augment.crop"] = 1
     if allowed := [name for name, cause in against.items() if not cause]:
-        log.info("These keep the labels, and are trained on: %s", listing(allowed))
+        log.info("Augmentations that keep the labels: %s", listing(allowed))
     for name, cause in against.items():
         if cause:
             log.info("No %s, as %s", name, cause)

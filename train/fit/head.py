@@ -27,6 +27,7 @@ from modekit.train.fit.target import Target
 from modekit.train.hardware import distributed
 from modekit.train.methods.registry import build_method
 from modekit.train.models.backbones import first_weights
+from modekit.train.models.head import head_of, set_head
 from modekit.train.probe import features
 from modekit.train.probe.fit import Probe, fit_probe
 from modekit.train.probe.folds import sample_rows
@@ -94,15 +95,14 @@ class Head(Learner):
             probabilities = (logits(sources.validation) / temperature).softmax(dim=1).numpy()
             return Predictions.of(probabilities, *sources.columns(sources.validation))
 
-        inherited = {name: value.clone() for name, value in head.state_dict().items()}
+        inherited = head_of(head)
         to_beat = validate().accuracy if parent and not parent.new_classes() else 0
-        solved = torch.from_numpy(probe.head)
-        head.load_state_dict({"weight": solved[:-1].T, "bias": solved[-1]})
+        set_head(head, probe.head)
         temperature, kept_step = probe.temperature, int(validate().accuracy >= to_beat)
         labels, domains = sources.columns(sources.training)
         if not kept_step:
             log.warning("The head validated worse than the parent's, so the run keeps that")
-            head.load_state_dict(inherited)
+            set_head(head, inherited)
             right = torch.from_numpy(sources.dataset.labels[sources.validation])
             temperature = fit_temperature(logits(sources.validation), right)
 

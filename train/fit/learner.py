@@ -55,9 +55,10 @@ class Work:
 
 
 class Learner(ABC):
-    """`prepare` settles what the `settings` leave open."""
+    """`prepare` settles what the `settings` leave open. A `temporary` model is only scored."""
 
     stores_pixels: ClassVar[bool]
+    temporary = False
 
     def __init__(self, settings: Settings, mechanism: StyleMechanism | None = None) -> None:
         self.settings, self.mechanism = _with_blueprint(settings), mechanism

@@ -16,7 +16,7 @@ from modekit.train.data.examples import Batch
 from modekit.train.data.sources import Sources
 from modekit.train.engine.board import require_tensorboard
 from modekit.train.engine.loop import Loop
-from modekit.train.engine.method import updater_for, use_bfloat16
+from modekit.train.engine.method import in_bfloat16, updater_for, use_bfloat16
 from modekit.train.engine.state import Progress
 from modekit.train.engine.training import Training, evaluation_period
 from modekit.train.engine.validation import Scores, Validation
@@ -24,6 +24,7 @@ from modekit.train.fit import summary
 from modekit.train.fit.card import bare_card, make_card
 from modekit.train.fit.learner import Cost, Fitted, Learner, Work, timed, weight_bytes
 from modekit.train.fit.parent import build_from_parent, open_parent, say_what_differs
+from modekit.train.fit.restyled import with_restyled
 from modekit.train.fit.target import Checkpoint, Target
 from modekit.train.hardware import distributed
 from modekit.train.hardware.devices import tuned_convolutions, uses_bfloat16
@@ -35,7 +36,7 @@ from modekit.train.runs.load import TrainedModel
 from modekit.train.runs.save import save_model
 
 _USUAL_EPOCHS, _MOST_EPOCHS = 3, 30
-_TRANSFORMER_LR = 2e-5
+_TRANSFORMER_LR, _WITH_LAYER_DECAY = 2e-5, 1e-4
 _IMAGES_COMPARED = 8
 _MEAN_LOSSES: tuple[str, ...] = ("clean_loss", "explored_loss")
 _MOST_TIMED_IMAGES = 256
@@ -88,12 +89,18 @@ class Network(Learner):
                 "No checkpoint validated as well as the parent, so the run keeps its weights"
             )
         method.load_state_dict(progress.best_weights)
+        trained_in_bfloat16 = method.classifier.bfloat16_features
         use_bfloat16(method.eval(), False)
         logits = training.validation.logits(method.classifier)
         card = make_card(training, sources, logits)
+        if not self.temporary:
+            with in_bfloat16(method, trained_in_bfloat16):
+                card = with_restyled(card, method.classifier, training.validation.shuffled())
         card = save_model(run, method, settings, card, training.batches.sample(_IMAGES_COMPARED))
-        save_curves(progress, run / Run.CURVES)
-        method.after_training(training.validation.shuffled())
+        if not self.temporary:
+            save_curves(progress, run / Run.CURVES)
+            with in_bfloat16(method, trained_in_bfloat16):
+                method.after_training(training.validation.shuffled())
         series, last_epoch = progress.series, slice(-training.batches.steps_per_epoch, None)
         figures: dict[str, object] = {
             **{k: fmean(series[k][last_epoch]) for k in _MEAN_LOSSES if k in series},
@@ -179,5 +186,6 @@ def _optimizer(settings: Settings, backbone: torch.nn.Module) -> OptimizerSettin
     optimizer = settings.optimizer
     if optimizer.backbone_factor or not (first_weights(settings) and is_transformer(backbone)):
         return optimizer
-    factor = min(1, _TRANSFORMER_LR / optimizer.lr) if optimizer.name != "sgd" else 1
+    most = _WITH_LAYER_DECAY if optimizer.layer_decay < 1 else _TRANSFORMER_LR
+    factor = min(1, most / optimizer.lr) if optimizer.name != "sgd" else 1
     return optimizer.model_copy(update={"backbone_factor": factor})

@@ -3,7 +3,14 @@
 from collections.abc import Mapping
 
 from modekit.core.run import open_run
-from modekit.train.config.layers import is_general, merge, presets, with_preset
+from modekit.train.config.layers import (
+    is_general,
+    merge,
+    named_default,
+    presets,
+    with_preset,
+    without_default_recipe,
+)
 from modekit.train.config.settings import Flat, OptimizerSettings, Settings, canonical_name
 from modekit.train.hardware.devices import choose_device
 from modekit.train.methods.registry import DEFAULT_METHOD, METHODS, find_method, resolve
@@ -38,13 +45,14 @@ def configure(
     )
     inherited = inherited_settings(parent, given) if parent else {}
     kept = {key: begun.get(name, {}).get(key, value) for key, value in inherited.items()}
+    asked = merge(kept, without_default_recipe(given))
     if defaults is None:
-        defaults = default_recipe(resolve(merge(kept, given)).device)
-    return resolve(merge(kept, given), defaults)
+        defaults = default_recipe(resolve(asked).device, named_default(given))
+    return resolve(asked, defaults)
 
 
-def default_recipe(device: str) -> Flat:
-    return presets()["gpu" if choose_device(device).type == "cuda" else "cpu"]
+def default_recipe(device: str, named: str | None = None) -> Flat:
+    return presets()[named or ("gpu" if choose_device(device).type == "cuda" else "cpu")]
 
 
 def inherited_settings(parent: Settings, given: Flat) -> Flat:
@@ -68,7 +76,9 @@ def inherited_settings(parent: Settings, given: Flat) -> Flat:
 def _gentler_optimizer(parent: Settings, name: str | None) -> Flat:
     if name not in (None, parent.optimizer.name):  # the parent's learning rate says nothing
         return {"optimizer.lr": _LR_FACTOR * OptimizerSettings().lr}
-    kept = parent.optimizer.model_dump(include={"name", "lr", "weight_decay", "backbone_factor"})
+    kept = parent.optimizer.model_dump(
+        include={"name", "lr", "weight_decay", "backbone_factor", "layer_decay"}
+    )
     if not parent.init:  # a chain of runs is slowed once
         kept["lr"] = float(f"{_LR_FACTOR * kept['lr']:.6g}")
     return {f"optimizer.{key}": value for key, value in kept.items()}

@@ -46,7 +46,7 @@ def learner_for(settings: Settings, mechanism: StyleMechanism | None = None) -> 
 class Trial:
     """`given` are its settings, as a user writes them. `scored` is for a sweep's record.
 
-    With `parts` it averages those, and learns nothing.
+    With `parts` it averages those, and learns nothing. A `temporary` model is only scored.
     """
 
     data: Data | Dataset
@@ -55,6 +55,7 @@ class Trial:
     mechanism: StyleMechanism | None = None
     scored: Scored = "kept"
     parts: Parts | None = None
+    temporary: bool = False
 
     def run(self, resuming: bool) -> TrainResult:
         earlier = self._earlier() if resuming else None
@@ -105,9 +106,12 @@ class Trial:
         if seen := domains.target and why_not_unseen(domains.target, inherited, sources):
             if self.scored != "kept":
                 raise InputError(f"{seen}, and a sweep's table is of unseen domains.")
-            log.warning("%s. That is no unseen domain, so the run gets no target accuracy", seen)
+            log.warning(
+                "%s. That is not an unseen domain, so the run gets no target accuracy", seen
+            )
         if not earlier:
             learner.settings = fitted_to(learner.settings, sources)
+        learner.temporary = self.temporary
         learner.prepare(sources, fresh=not (earlier and (earlier / Run.STATE).exists()))
 
         with folder.claimed(earlier or self.out, settings.method, bool(earlier)) as run:

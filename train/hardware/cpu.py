@@ -54,7 +54,7 @@ class OneDnnLinear(TorchFunctionMode):
 def _suits_onednn(inputs: Tensor) -> bool:
     x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     plain = inputs.is_cpu and inputs.dtype == torch.float32 and not torch.is_grad_enabled()
-    return plain and x86 and _onednn_works()
+    return plain and x86 and not torch.is_autocast_enabled("cpu") and _onednn_works()
 
 
 def _onednn_linear(*tensors: Tensor | None) -> Tensor:

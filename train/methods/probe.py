@@ -14,7 +14,7 @@ class ProbeOptions(Options):
         default=None, description="a TOML file that gives classes a text in place of their names"
     )
     strength: float | None = Field(
-        default=None, gt=0, description="of the L2 tie; none chooses it on held-out sources"
+        default=None, gt=0, description="of the L2 penalty; none chooses it on held-out sources"
     )
     most_images: Count | None = Field(
         default=None, description="encode and use no more than these of each source"

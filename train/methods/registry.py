@@ -1,13 +1,13 @@
 """The registry of training methods. A run names its method by the key here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from torch import nn
 
 from modekit.core.console import log
 from modekit.core.errors import InputError
-from modekit.train.config.layers import for_method, is_general, merge, validate
+from modekit.train.config.layers import for_method, is_general, merge, table_of, validate
 from modekit.train.config.plugins import Plugins
 from modekit.train.config.settings import Flat, Settings, canonical_name
 from modekit.train.engine.method import Method, Setup
@@ -118,7 +118,7 @@ INSERTED_MODULES: dict[str, Callable[[int], nn.Module]] = {
     "mean-mask": MeanMask,
     "code-layer": CodeLayer,
 }
-_PRETRAINED = "pretrained."
+_TRANSFORMER = "transformer"
 OTHER_METHODS = Plugins[Method]("method", Method, "modekit.methods")
 OTHER_MECHANISMS = Plugins[StyleMechanism]("mechanism", StyleMechanism, "modekit.mechanisms")
 
@@ -151,8 +151,35 @@ def resolve(given: Flat, recipe: Flat | None = None) -> Settings:
     method = find_method(str(given.get("method", DEFAULT_METHOD)))
     settings = validate(merge(method.defaults, given), method.Options)
     usual = _part_of(recipe or {}, settings)
-    expected = expected_input(settings.backbone, frozen=method is Probe)
-    return validate(merge(usual, expected, method.defaults_with(settings), given), method.Options)
+    tuned = _for_transformer(recipe or {}, settings, named="backbone" in given)
+    expected = expected_input(tuned.get("backbone", settings.backbone), frozen=method is Probe)
+    layers = usual, expected, tuned, method.defaults_with(settings), given
+    return validate(merge(*layers), method.Options)
+
+
+def _for_transformer(recipe: Flat, settings: Settings, named: bool) -> Flat:
+    """The recipe's table `transformer`, where its backbone is named or is the method's default.
+
+    A file of weights that comes without a backbone is a ResNet-18's.
+    """
+    table = table_of(recipe, _TRANSFORMER)
+    if not table or not first_weights(settings) or settings.method == PROBE:
+        return {}
+    usual = settings.method in table["methods"] and not settings.model.weights
+    applies = settings.backbone.lower() == table["backbone"] if named else usual
+    return for_method(table, settings.method) if applies else {}
+
+
+def on_one_backbone(recipe: Flat, methods: Collection[str]) -> Flat:
+    """For methods that are compared: the transformer is the default of all, or of none."""
+    key = f"{_TRANSFORMER}.methods"
+    return recipe if {*methods} <= {*recipe.get(key, methods), PROBE} else recipe | {key: []}
+
+
+def as_compared(recipe: Flat, method: str) -> Flat:
+    """For a method that joins a comparison, and takes the others' default backbone."""
+    key = f"{_TRANSFORMER}.methods"
+    return recipe | {key: [method]} if recipe.get(key) else recipe
 
 
 def _part_of(recipe: Flat, settings: Settings) -> Flat:
@@ -161,9 +188,7 @@ def _part_of(recipe: Flat, settings: Settings) -> Flat:
     if side := small_side(settings.backbone):
         return {key: value for key, value in usual.items() if value == "auto"} | {"size": side}
     if first_weights(settings):
-        usual |= {
-            k.removeprefix(_PRETRAINED): recipe[k] for k in recipe if k.startswith(_PRETRAINED)
-        }
+        usual |= table_of(recipe, "pretrained")
     if not settings.backbone.startswith("resnet"):  # another network may have no stages
         usual.pop("model.freeze_stages", None)
     return usual

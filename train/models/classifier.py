@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
+from timm.models import VisionTransformer
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -42,11 +43,18 @@ class Classifier(nn.Module):
         self.dropout = nn.Dropout(settings.dropout)
         self.head = nn.Linear(features.shape[1], classes)
         self.bfloat16_features = False
+        self._fused = [each for each in self.backbone.modules() if vars(each).get("fused_attn")]
         self._settings = settings
 
     @property
     def device(self) -> torch.device:
         return self.mean.device
+
+    def use_bfloat16(self, wanted: bool) -> None:
+        """On a CPU, torch's fused attention is several times slower in bfloat16 than timm's own."""
+        self.bfloat16_features = wanted
+        for attention in self._fused:
+            vars(attention)["fused_attn"] = not (wanted and self.mean.is_cpu)
 
     def features(self, images: Tensor) -> Tensor:
         images = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
@@ -67,7 +75,7 @@ class Classifier(nn.Module):
         if not (found := [point for name, point in self.insertion_points.items() if name in names]):
             raise InputError(
                 f"This method works on convolutional feature maps ({listing(names)}), and the "
-                "backbone has none. Take a ResNet or another convolutional --backbone, or a "
+                "backbone has none. Take a convolutional --backbone such as resnet18, or a "
                 "method that works on images, such as mode-x."
             )
         return found
@@ -98,9 +106,14 @@ class Classifier(nn.Module):
             return [self.backbone]
         if not settings.freeze_stages:
             return []
+        if isinstance(network := self.backbone, VisionTransformer):  # a stage is a quarter of it
+            for embedding in network.parameters(recurse=False):
+                embedding.requires_grad_(False)
+            blocks = list(network.blocks)[: len(network.blocks) * settings.freeze_stages // 4]
+            return [network.patch_embed, network.norm_pre, *blocks]
         if (last := self.insertion_points.get(f"stage{settings.freeze_stages}")) is None:
             raise InputError(
-                f"The backbone has no convolutional stage {settings.freeze_stages} to freeze. "
+                f"The backbone has no stage {settings.freeze_stages} to freeze. "
                 "Give a lower model.freeze_stages, or 0."
             )
         return modules_up_to(self.backbone, last, images)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from modekit.train.hardware.cpu import OneDnnLinear
 from modekit.train.models.classifier import Classifier
 
 _PAIRS: WeakKeyDictionary[nn.Module, list[tuple[str, str]]] = WeakKeyDictionary()
@@ -25,7 +26,8 @@ def folded_for_eval(classifier: Classifier) -> Iterator[Classifier]:
         for conv, norm in _PAIRS[backbone]:
             backbone.set_submodule(conv, _Folded(originals[conv], originals[norm]))  # type: ignore[arg-type]
             backbone.set_submodule(norm, _activation_of(originals[norm]))
-        yield classifier
+        with OneDnnLinear():
+            yield classifier
     finally:
         for name, module in originals.items():
             backbone.set_submodule(name, module)

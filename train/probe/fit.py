@@ -7,11 +7,12 @@ from statistics import fmean
 import numpy as np
 
 from modekit.core.console import log
+from modekit.core.linear import calibrate
 from modekit.core.scores import Floats, Integers, group_accuracies
 from modekit.train.config.settings import Settings
 from modekit.train.data.sources import Sources
 from modekit.train.probe.folds import Fold, judging_rows, leave_sources_out, validation_fold
-from modekit.train.probe.head import STRENGTHS, Regression, Tuned, calibrate, tune
+from modekit.train.probe.head import STRENGTHS, Regression, Tuned, tune
 from modekit.train.probe.members import Member
 
 _TUNING_IMAGES = 2000  # of each source
@@ -63,7 +64,7 @@ def tune_member(
     given = settings.options["strength"]
     best = tune(data, folds, starts, [given] if given else STRENGTHS)
     log.info(
-        "The head on %s is tied to %s, with a strength of %.1g, as chosen on %s",
+        "The head on %s is regularised towards %s, with a strength of %.1g, as chosen on %s",
         *(member.cache.name, best.start_name, best.strength),
         "sources left out in turn" if folds[0].held_out else "the validation images",
     )

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modekit.core.scores import Floats, Integers
+from modekit.core.sampling import ranks
+from modekit.core.scores import Integers
 from modekit.train.data.sources import Sources
-from modekit.train.data.vectors import Digests
 
 _MOST_FOLDS = 5
 
@@ -65,13 +65,5 @@ def sample_rows(sources: Sources, among: Integers, most: int) -> Integers:
     """
     labels, domains = sources.columns(among)
     strata, digests = domains * (labels.max() + 1) + labels, sources.digests[among]
-    place = _ranks(strata, digests) / np.bincount(strata)[strata]
-    return among[(_ranks(domains, digests, place) < most) | (place == 0)]
-
-
-def _ranks(groups: Integers, *keys: Digests | Floats) -> Integers:
-    """Each item's place within its group. The last key counts most."""
-    order = np.lexsort([*keys, groups])
-    ranks = np.empty(len(order), np.int64)
-    ranks[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    return ranks
+    place = ranks(strata, digests) / np.bincount(strata)[strata]
+    return among[(ranks(domains, digests, place) < most) | (place == 0)]

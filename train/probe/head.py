@@ -1,16 +1,13 @@
-"""Logistic regression that is tied to a starting point, and tuned on images that it has not seen.
-
-A head is an array `[width + 1, classes]`: the weights, and the bias as its last row.
-"""
+"""Logistic regression that is regularised towards a start, and tuned on held-out images."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
+from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from modekit.core.centring import logits_of
+from modekit.core.linear import calibrate, logits_of
 from modekit.core.scores import Floats, Integers
 from modekit.train.probe.folds import Fold
 
@@ -112,22 +109,3 @@ def tune(
                 break
     assert best
     return best
-
-
-def calibrate(logits: Sequence[Floats], labels: Sequence[Integers]) -> tuple[float, float]:
-    """The temperature with the least mean loss over the folds, and that loss.
-
-    The labels are smoothed by one image's worth, so that no mistakes do not mean certainty.
-    """
-    smoothing = 1 / (1 + sum(map(len, labels)))
-
-    def loss(log_temperature: float) -> float:
-        total = 0.0
-        for values, right in zip(logits, labels, strict=True):
-            logs = log_softmax(values / np.exp(log_temperature), axis=1)
-            own = logs[np.arange(len(right)), right].mean()
-            total -= (1 - smoothing) * own + smoothing * logs.mean()
-        return total / len(labels)
-
-    best = minimize_scalar(loss, bounds=np.log([1e-3, 1e2]), options={"xatol": 1e-3})
-    return float(np.exp(best.x)), float(best.fun)

@@ -8,18 +8,14 @@ from modekit.core.centring import SourceFeatures, sample_rows
 from modekit.core.console import Bar
 from modekit.core.images import Pixels
 from modekit.core.model import Features, Model, outputs_of
+from modekit.core.sampling import in_turns
 from modekit.core.scores import Integers
 from modekit.train.runs.images import RunImages
 
 
 def balanced_sample(images: RunImages, rows: Integers, count: int) -> Integers:
     """Up to `count` rows, taken in turn from each class of each source, so rare ones are whole."""
-    rows = np.random.default_rng(0).permutation(rows)
-    strata = images.labels[rows] * (images.domains.max() + 1) + images.domains[rows]
-    order = np.argsort(strata, kind="stable")
-    turns = np.empty(len(rows), np.int64)
-    turns[order] = np.arange(len(rows)) - strata[order].searchsorted(strata[order])
-    return np.sort(rows[np.argsort(turns, kind="stable")[:count]])
+    return np.sort(rows[in_turns(images.labels[rows], images.domains[rows])[:count]])
 
 
 def encode_sources(model: Model, images: RunImages) -> SourceFeatures:

@@ -43,7 +43,7 @@ def resumed_settings(run: Run, given: Flat) -> Settings:
     for key in CODE_KEYS:
         if ":" in (old[key] or "") and key not in given:
             raise InputError(
-                f"{run.path} was trained with the {key} {old[key]}, and a run brings in no code "
+                f"{run.path} was trained with the {key} {old[key]}, and a run imports no code "
                 f"by itself. Name the {key} again to resume it."
             )
     given = {"method": stored.method} | {key: v for key, v in given.items() if v is not None}

@@ -84,7 +84,7 @@ def run_locally(tasks: Sequence[Task], report: Report, workers: int, cpus: int |
             running.remove(process)
         free.put(environment)
         if process.returncode < 0:
-            return f"killed by signal {-process.returncode}, perhaps for want of memory"
+            return f"killed by signal {-process.returncode}, perhaps out of memory"
         return (lines or [f"exit status {process.returncode}"])[-1] if process.returncode else None
 
     with ThreadPoolExecutor(workers) as pool:

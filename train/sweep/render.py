@@ -14,7 +14,7 @@ Grid = list[list[str]]  # the first row is the header
 _SELECTIONS = {
     "validation": "Selected on the sources' validation images.",
     "leave-one-out": "Selected by leaving one source out.",
-    "oracle": "ORACLE: selected on the target, so these are no figures for an unseen domain.",
+    "oracle": "ORACLE: selected on the target, so these are not figures for an unseen domain.",
 }
 _LATEX = {
     **{sign: "\\" + sign for sign in "#$%&_{}"},

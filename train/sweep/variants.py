@@ -16,6 +16,7 @@ from modekit.train.config.layers import (
     flat_settings,
     is_general,
     merge,
+    named_default,
     presets,
     read_toml,
     without_default_recipe,
@@ -25,7 +26,13 @@ from modekit.train.config.settings import Count, Flat, Names, Options, Settings,
 from modekit.train.config.space import Space
 from modekit.train.fit.recipe import configure, default_recipe
 from modekit.train.fit.trial import learner_for
-from modekit.train.methods.registry import DEFAULT_METHOD, PROBE, taken_by
+from modekit.train.methods.registry import (
+    DEFAULT_METHOD,
+    PROBE,
+    as_compared,
+    on_one_backbone,
+    taken_by,
+)
 from modekit.train.runs.migrate import lacked_quick_gelu
 
 AUTO = "auto"
@@ -90,14 +97,20 @@ def read_variants(
         raise InputError("Name some --methods, or give a --config with [variants.NAME] tables.")
 
     common = merge(flat_settings(tree), flags, {"preset": preset} if preset else {})
+    tables = {n: merge(flat_settings(_table(tables[n], f"variants.{n}", config))) for n in tables}
+    methods = [
+        canonical_name(
+            str(tables[n].get("method") or common.get("method") or n) if n in tables else n
+        )
+        for n in names
+    ]
+    compared = [method for method in methods if method != AUTO]
     if defaults is None:
-        defaults = presets()["gpu"] if gpus else default_recipe(common.get("device", "auto"))
+        named = named_default(common) or ("gpu" if gpus else None)
+        defaults = on_one_backbone(default_recipe(common.get("device", "auto"), named), compared)
     unused, variants = {key for key in common if not is_general(key)}, {}
-    for name in names:
-        table = merge(flat_settings(_table(tables.get(name, {}), f"variants.{name}", config)))
-        method = canonical_name(str(table.get("method") or common.get("method") or name))
-        if name not in tables:
-            name, method = short_name(name), canonical_name(name)
+    for written, method in zip(names, methods, strict=True):
+        name, table = written if written in tables else short_name(written), tables.get(written, {})
         shared = merge(
             *(
                 taken_by(m, common)
@@ -129,7 +142,10 @@ def _variant(name: str, given: Flat, begun: Mapping[str, Flat], defaults: Flat) 
         own = without_default_recipe(given)
         kept = _KEPT if own == given else (*_KEPT, *_OF_A_RECIPE)
         given = merge({key: stored[key] for key in kept if key in stored}, own)
-    settings, fixed = configure(given, defaults, begun, name), set(given)
+    elif named := named_default(given):
+        defaults = presets()[named] | {k: v for k, v in defaults.items() if k.endswith(".methods")}
+    settings = configure(given, as_compared(defaults, given["method"]), begun, name)
+    fixed = set(given)
     fixed |= _BATCH if fixed & _BATCH else set()
     space = {key: draw for key, draw in learner_for(settings).space().items() if key not in fixed}
     return Variant(name, settings.flat(), settings.flat(), settings, space)

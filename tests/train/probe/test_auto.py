@@ -59,6 +59,7 @@ def wide_colours(colours):
     return colours
 
 
+@pytest.mark.slow
 def test_it_shows_each_held_out_source_and_stores_what_it_printed(cli, wide_colours):
     small = ["--backbone", "convnet", "--size", 16, "--steps", 2, "--set", "strength=0.001"]
     done = cli("train", wide_colours, "--auto", "--target", "light", "--out", "run", *small)
@@ -95,6 +96,7 @@ def test_with_one_source_it_averages_a_head_and_the_network(cli, wide_colours, m
     assert cli("train", wide_colours, "--init", "run").status == 0
 
 
+@pytest.mark.slow
 def test_offline_it_goes_on_without_a_backbone(colours, monkeypatch):
     find = backbones.weights_file
 
@@ -136,6 +138,7 @@ def test_with_one_source_the_network_is_trained_once(few_shapes, monkeypatch):
     assert len(runs) == 1 and load_run(result.run).settings.target == "fog"
 
 
+@pytest.mark.slow
 def test_it_indexes_once_and_decodes_once_for_each_size(colours, encoded, monkeypatch):
     indexed, decoded, index, load = [], Counter(), dataset.index_dataset, loading.load_image
     monkeypatch.setattr(
@@ -151,6 +154,7 @@ def test_it_indexes_once_and_decodes_once_for_each_size(colours, encoded, monkey
     assert len(indexed) == 1 and set(decoded.values()) == {1} and len(decoded) == 2 * 32 + 16
 
 
+@pytest.mark.slow
 def test_a_file_adds_a_candidate(cli, colours):
     Path("plain.toml").write_text('method = "erm"\nbackbone = "mlp-16"\nsteps = 60\nlr = 0.01')
     Path("never.toml").write_text("[candidate]\nleast_side = 100")
@@ -191,6 +195,7 @@ def test_one_sweep_compares_it_over_two_data_sets(cli, colours, few_shapes, swee
     assert rows[0]["sets"]["colours"]["mean"] == 1
 
 
+@pytest.mark.slow
 def test_a_spent_budget_cuts_all_that_can_be_cut(shapes, encoded, monkeypatch):
     monkeypatch.setattr(Search, "seconds_left", lambda _: 0)
     result = train_auto(shapes, sources="chalk,paint", budget=1, settings=SMALL)

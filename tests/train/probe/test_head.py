@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from modekit.core.centring import logits_of
+from modekit.core.linear import calibrate, logits_of
 from modekit.train.probe.folds import Fold
-from modekit.train.probe.head import STRENGTHS, Labelled, Regression, calibrate, tune
+from modekit.train.probe.head import STRENGTHS, Labelled, Regression, tune
 
 CLASSES, WIDTH = 4, 40
 MEANS = 0.4 * np.random.default_rng(0).normal(size=(CLASSES, WIDTH)).astype("f4")

@@ -34,6 +34,7 @@ def test_the_command_fits_a_head_on_clip(cli, colours):
     assert (card.backbone, card.interpolation, card.format) == ("clip", "bicubic", 2)
 
 
+@pytest.mark.slow
 def test_each_image_is_encoded_once(probe, few_shapes, encoded):
     probe(target="fog")
     assert sum(encoded) == 80
@@ -47,12 +48,14 @@ def test_each_image_is_encoded_once(probe, few_shapes, encoded):
     assert sum(encoded) == 160
 
 
+@pytest.mark.slow
 def test_the_target_steers_nothing(probe, few_shapes):
     tuned = {"strength": None}
     runs = probe(target="fog", settings=tuned), probe(sources="chalk,paint,stripes", settings=tuned)
     assert len({(each.run / "weights.safetensors").read_bytes() for each in runs}) == 1
 
 
+@pytest.mark.slow
 def test_joined_backbones_average_their_heads(probe):
     images = torch.rand(5, 3, 16, 16)
     clip, dinov2, both = (
@@ -77,6 +80,7 @@ def test_it_is_a_run_like_any_other(probe, quick, shapes, traced_once):
     assert child.validation_accuracy >= result.validation_accuracy
 
 
+@pytest.mark.slow
 def test_it_starts_from_a_trained_network(probe, good_run, shapes):
     settings = {"data.validation": 0.3, "strength": None}
     result = probe(shapes, init=good_run.run, backbone=None, target="fog", settings=settings)
@@ -84,6 +88,7 @@ def test_it_starts_from_a_trained_network(probe, good_run, shapes):
     assert load_run(result.run).card.frame == load_run(good_run.run).card.frame
 
 
+@pytest.mark.slow
 def test_a_sweep_shares_the_features(few_shapes, sweeps_in_process, encoded):
     given = {"methods": "probe", "seeds": 1, "settings": {"backbone": "dinov2", "strength": 0.01}}
     assert sweep(few_shapes, out="sweep", dry_run=True, **given).estimated_seconds > 0
@@ -92,6 +97,7 @@ def test_a_sweep_shares_the_features(few_shapes, sweeps_in_process, encoded):
     assert sum(encoded) == 80
 
 
+@pytest.mark.slow
 def test_it_resumes_from_the_cache(probe, few_shapes, encoded, monkeypatch):
     encode = features.encode
 
@@ -158,6 +164,7 @@ def test_a_class_without_a_description_keeps_its_name():
     assert class_texts(["nok", "good_tile"], "texts.toml") == ["cracked tile", "good tile"]
 
 
+@pytest.mark.slow
 def test_a_probe_is_adapted_on_its_cached_features(probe, shapes, encoded, good_run, monkeypatch):
     monkeypatch.setattr("modekit.train.adaptation.evidence.harm", lambda *_: None)
     monkeypatch.setattr("modekit.train.adaptation.teaching.trust", lambda _: 1)
@@ -171,6 +178,7 @@ def test_a_probe_is_adapted_on_its_cached_features(probe, shapes, encoded, good_
     assert evaluate(load_run("adapted"), shapes / "fog").accuracy > parent.target_accuracy
 
 
+@pytest.mark.slow
 def test_a_probe_keeps_what_it_needs_to_referee_itself(probe, shapes, encoded):
     run = probe(shutil.copytree(shapes, "data"), target="fog").run
     shutil.rmtree("data")

@@ -42,6 +42,7 @@ def test_a_stale_cache_is_made_anew(caplog):
     assert "is stale" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [

@@ -70,6 +70,7 @@ def test_a_backbone_gets_the_input_that_it_expects(given, frame, real_names):
     assert (settings.size, settings.fit, settings.interpolation) == frame
 
 
+@pytest.mark.slow
 def test_auto_tells_of_clips_terms(colours, cli, monkeypatch):
     clip = PretrainedWeights(source="clip", terms=OPENAI_TERMS)
     monkeypatch.setattr(backbones, "provenance", lambda *_: clip)
@@ -79,6 +80,7 @@ def test_auto_tells_of_clips_terms(colours, cli, monkeypatch):
     assert "* clip" in done.out and "Warning: This model is built on CLIP" in done.err
 
 
+@pytest.mark.slow
 def test_an_old_run_keeps_the_activation_that_it_was_trained_with(quick, monkeypatch):
     from timm.models import vision_transformer
 
@@ -99,6 +101,7 @@ def test_an_old_run_keeps_the_activation_that_it_was_trained_with(quick, monkeyp
     assert activation(run) == activation(quick(init=run, **recipe).run) == "GELU"
 
 
+@pytest.mark.slow
 def test_a_run_opens_without_the_folder_of_its_backbone(probe, tiny_dinov2):
     shutil.copytree(tiny_dinov2.removeprefix("local-dir:"), "a+b")
     result = probe(backbone="local-dir:a+b")

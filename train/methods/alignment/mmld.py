@@ -24,7 +24,7 @@ from modekit.train.methods.shared.statistics import moments
 class MMLDOptions(Options):
     clusters: int = Field(default=3, ge=2, le=64, description="K: the latent domains")
     critic_weight: Weight = Field(default=1, description="on hiding those from the critic")
-    entropy_weight: Weight = Field(default=1, description="on the entropy of the answers")
+    entropy_weight: Weight = Field(default=1, description="the weight of the predictions' entropy")
 
 
 class MMLD(Method):

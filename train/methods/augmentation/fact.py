@@ -16,7 +16,9 @@ from modekit.train.methods.shared.averaging import update_average
 
 class FACTOptions(AmplitudeOptions):
     consistency: Weight = Field(default=2, description="beta: the weight of the teacher's terms")
-    temperature: float = Field(default=10, gt=0, description="T: softens both networks' answers")
+    temperature: float = Field(
+        default=10, gt=0, description="T: softens both networks' predictions"
+    )
     teacher_momentum: Fraction = Field(default=0.9995, description="of its moving average")
 
 

@@ -25,6 +25,7 @@ from modekit.train.data.examples import Batch
 from modekit.train.engine.method import Losses, Setup
 from modekit.train.methods.mode.objective import Mode, ModeOptions
 from modekit.train.models.backbones import first_weights
+from modekit.train.styles.families.appearance import Stain
 from modekit.train.styles.families.explorer import FamilyExplorer, FoundInFamilies
 from modekit.train.styles.families.geometry import moved
 from modekit.train.styles.families.learnability import warn_of_unlearnable
@@ -61,7 +62,10 @@ class FamilyOptions(ModeOptions):
     chain: int = Field(default=1, ge=1, le=8, description="families that restyle an image in turn")
     geometry: Annotated[
         Auto | tuple[Literal["scale", "turns"], ...], BeforeValidator(_parse_geometry)
-    ] = Field(default=(), description="the families that move every image: scale, turns, or none")
+    ] = Field(
+        default=(), description="geometric augmentation of every image: scale, turns, or none"
+    )
+    stain: Fraction = Field(default=0, description="the strength of a new stain on every image")
     keep: Annotated[tuple[Kept, ...], BeforeValidator(parse_names)] = Field(
         default=(), description="what the classes differ in: colour, texture, orientation, size"
     )
@@ -72,7 +76,7 @@ class FamilyOptions(ModeOptions):
         default=True, description="draw a family as often as it has lately raised the loss"
     )
     consistency: Weight = Field(
-        default=0, description="the weight of the divergence between an image's two answers"
+        default=0, description="the weight of the divergence between an image's two predictions"
     )
 
     @model_validator(mode="after")
@@ -120,13 +124,20 @@ class ModeX(Mode):
         return explorer
 
     def loss(self, batch: Batch) -> Losses:
-        return super().loss(self.with_geometry(batch))
+        return super().loss(self.at_another_site(batch))
 
-    def with_geometry(self, batch: Batch) -> Batch:
-        """`auto` is settled from the sources before a run begins, and until then moves nothing."""
+    def at_another_site(self, batch: Batch) -> Batch:
+        """Every image with another magnification, orientation and stain, where that is allowed.
+
+        `auto` is settled from the sources before a run begins, and until then moves nothing.
+        """
         names = () if self.options.geometry == "auto" else self.options.geometry
         families = [GEOMETRY[name]() for name in names if self.options.allows(name)]
-        return replace(batch, images=moved(batch.images, families))
+        images = moved(batch.images, families)
+        if self.options.stain and self.options.allows("stain"):
+            strength = images.new_full((len(images), 1, 1, 1), self.options.stain)
+            images = Stain()(images, strength, images).clamp(0, 1)
+        return replace(batch, images=images)
 
     def objective(self, batch: Batch, found: Found, explored: Tensor, clean: Tensor) -> Losses:
         losses = super().objective(batch, found, explored, clean)

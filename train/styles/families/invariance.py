@@ -50,7 +50,7 @@ class Invariance:
         if confused := self._confused(self._after(mirror_half), 0.85, 0.7, "mirrored"):
             return confused
         handed = self._pairs and self._noticed(torch.tensor([[-1.0, 0], [0, 1]])) >= 0.85
-        return "the images have a left and a right" if handed else None
+        return "the images have a fixed left and right" if handed else None
 
     def against_turns(self) -> str | None:
         """Sources with an up, which the classes' shapes rest on, are unlikely to lose it."""
@@ -59,7 +59,7 @@ class Invariance:
         after = self._after(lambda images: moved(images, [Turns()]))
         lost = self._before.mean() - after.mean() >= (self._before.mean() - 0.5) / 4
         if lost and max(map(self._noticed, rotations(torch.tensor([math.pi / 2, math.pi])))) >= 0.7:
-            return "the images have an up"
+            return "the images have a fixed top and bottom"
         return self._confused(after, 0.9, 0.7, "turned")
 
     def against_scale(self) -> str | None:
@@ -87,7 +87,7 @@ class Invariance:
         worst = int(falls.argmax())
         return (
             f"{' and '.join(self._pairs[worst])} are told apart in {self._before[worst]:.0%} of "
-            f"the images, and in {after[worst]:.0%} once {changed}"
+            f"the images, and in {after[worst]:.0%} when {changed}"
         )
 
     def _noticed(self, matrix: Tensor) -> float:

@@ -13,7 +13,7 @@ from modekit.train.models.classifier import Classifier
 from modekit.train.models.folding import folded_for_eval
 from modekit.train.styles.families.explorer import FamilyExplorer
 
-_IMAGES = 128
+_IMAGES = 64
 _LEAST_LEAD = 0.25  # of the clean accuracy over chance, below which nothing can be told
 _LEAST_KEPT = 0.25  # of that lead
 
