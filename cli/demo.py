@@ -1,7 +1,6 @@
 """`modekit demo`: the whole way on synthetic images, from training to an adapted ONNX file."""
 
 import csv
-from collections import Counter
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,7 +14,7 @@ from modekit.cli.site import show_site
 if TYPE_CHECKING:
     from modekit.train import TrainResult
 
-_SITE, _LABELS, _RECALL = "ink", 100, 0.8
+_SITE, _LABELS = "ink", 100
 _METHODS = {"erm": "ERM, plain training", "mode-f": "MODE-F, the paper's", "mode-x": "MODE-X, ours"}
 
 
@@ -64,13 +63,13 @@ def demo(
 
         tell(f"\n4. Adapting it to those {len(truth)} images, of which {_LABELS} get a label.")
         labels = label(parent, site, count=_LABELS, out=out / "labels.csv").path
-        [(commonest, _)] = Counter(_fill_in(labels, truth)).most_common(1)
+        _fill_in(labels, truth)
         settings = {"steps": steps, "data.cache": "off"}
         adapted = adapt(
             parent.run.path, target=site, labels=labels, out=out / "adapted", settings=settings
         )
-        tell(f"5. Exporting it, with a threshold for {_RECALL:.0%} recall of {commonest}.\n")
-        exported = export(adapted.run, out=model, recall={commonest: _RECALL})
+        tell("5. Exporting the adapted model.\n")
+        exported = export(adapted.run, out=model)
         predict(model, unseen, out=out / "predictions.csv")
         before, after = (evaluate(each, unseen) for each in (parent, Predictor(model)))
     if json:
@@ -100,13 +99,12 @@ def _draw_without_labels(folder: Path, seed: int) -> dict[str, str]:
     return shapes
 
 
-def _fill_in(labels: Path, truth: dict[str, str]) -> list[str]:
-    """What a person would do on the page of `modekit label`. Returns the labels."""
+def _fill_in(labels: Path, truth: dict[str, str]) -> None:
+    """What a person would do on the page of `modekit label`."""
     header, *rows = csv.reader(labels.read_text("utf-8-sig").splitlines())
     rows = [[*row[:-1], truth[Path(row[0]).name]] for row in rows]
     with labels.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([header, *rows])
-    return [row[-1] for row in rows]
 
 
 def _train(data: Path, method: str, out: Path, steps: int, seed: int) -> "TrainResult":

@@ -106,7 +106,11 @@ class Portfolio:
                 notes.append(f"The trained network was left out, as {harm}.")
             else:
                 networks.append(trained)
-                options += refit.candidates(trained.view, rows, labels)
+                preference = max(each.preference for each in options)  # over the cheap heads only
+                options += [
+                    replace(each, preference=preference)
+                    for each in refit.candidates(trained.view, rows, labels)
+                ]
                 chosen, scored, logits = refit.choose(options, labels, self._scorable)
         accuracies: dict[str, float] = {}
         for each in options:
