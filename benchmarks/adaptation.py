@@ -20,10 +20,10 @@ from common import hardware, unlabelled_copy
 from modekit.core.data.index import index_dataset
 from modekit.core.predictions import predict_rows
 from modekit.train import adapt, load_run
-from modekit.train.adaptation.teacher import cached_model
 from modekit.train.data.cache import cache_folder
 from modekit.train.hardware.cpu import keep_freed_memory
 from modekit.train.runs.images import RunImages
+from modekit.train.runs.load import cached_model
 
 RECORDS = Path(__file__).resolve().parents[1] / "results" / "adapt.jsonl"
 LEARNED, SCORED = 1000, 1500

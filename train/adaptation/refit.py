@@ -96,9 +96,6 @@ def candidates(view: View, rows: Integers, labels: Integers) -> list[Candidate]:
         head = view.centring.head(features, 1, class_mix(known, classes) / 2)
         return head * factor
 
-    deviation = logits_of(view.centring.head(features), features).std() if view.centring else 0
-    factor = _START_DEVIATION / (float(deviation) or 1)
-
     def fit(name: str, freedom: float, some: Mask) -> Floats:
         head, known = start(name, labels[some]), labels[some]
         offsets = logits_of(head, features[rows[some]]) + np.log(class_mix(known, classes))
@@ -106,11 +103,13 @@ def candidates(view: View, rows: Integers, labels: Integers) -> list[Candidate]:
         weights = np.sqrt(freedom) * (axes.T @ change[:-1]) / scale[:, None]
         return head + np.vstack([weights, change[-1] - mean @ weights])
 
-    folds, found, names = _folds(labels), [], ["head"]
+    folds, found, names, factor = _folds(labels), [], ["head"], 1.0
     if view.centring and len(rows) <= MOST_LABELS:
         found.append(_self_trained(view, view.centring, rows, labels))
     elif view.centring:
         names.append("centred head")
+        deviation = logits_of(view.centring.head(features), features).std()
+        factor = _START_DEVIATION / (float(deviation) or 1)
     for name in names:
         for freedom in _FREEDOMS:
             logits = np.zeros((len(rows), classes))

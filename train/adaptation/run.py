@@ -22,7 +22,7 @@ from modekit.train.adaptation.portfolio import Portfolio
 from modekit.train.adaptation.request import Request, resume_command
 from modekit.train.adaptation.result import AdaptResult, finish
 from modekit.train.adaptation.site import read_site
-from modekit.train.adaptation.teacher import cached_model, open_teacher
+from modekit.train.adaptation.teacher import open_teacher
 from modekit.train.adaptation.teaching import consult
 from modekit.train.config.layers import gather
 from modekit.train.config.settings import Settings
@@ -36,7 +36,7 @@ from modekit.train.hardware.seeds import forked_rng
 from modekit.train.runs import folder
 from modekit.train.runs.description import StoredMethod
 from modekit.train.runs.images import RunImages, record_of
-from modekit.train.runs.load import TrainedModel, load_run
+from modekit.train.runs.load import TrainedModel, cached_model, load_run
 from modekit.train.runs.resume import find_run
 from modekit.train.runs.site import find_site
 

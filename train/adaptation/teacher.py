@@ -16,10 +16,8 @@ from modekit.core.files import StrPath
 from modekit.core.model import Model, Probabilities, as_model, is_onnx
 from modekit.train.data.cache import load_shard
 from modekit.train.data.vectors import VectorCache, Vectors
-from modekit.train.methods.registry import PROBE
-from modekit.train.probe.features import CachedModel, feature_caches
 from modekit.train.runs.folder import teacher_record
-from modekit.train.runs.load import TrainedModel
+from modekit.train.runs.load import cached_model
 
 _LEAST_PROBABILITY = 1e-30
 
@@ -55,15 +53,6 @@ class Teacher:
             cache.lookup(shard.keys["digest"], shard.pixels.__getitem__) for cache in self.caches
         ]
         return self.head(np.hstack(found))
-
-
-def cached_model(model: Model, cache: Path | None) -> CachedModel | None:
-    """For a probe, a model that encodes only the images whose features are not cached."""
-    if not (isinstance(model, TrainedModel) and model.card.method == PROBE):
-        return None
-    card, classifier = model.card, model.method.classifier
-    caches = feature_caches(classifier, card.backbone, card.size, cache)
-    return CachedModel(card, caches, classifier.head)
 
 
 def open_teacher(

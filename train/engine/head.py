@@ -6,6 +6,7 @@ The gradients of a random head would distort the pretrained features before they
 import numpy as np
 import torch
 from torch import nn
+from torch.nn import functional as F
 
 from modekit.core.linear import ridge
 from modekit.train.data.batches import Batches
@@ -29,7 +30,8 @@ def fit_head(classifier: Classifier, batches: Batches) -> None:
         batch = batches[step]
         features.append(classifier.features(batch.images).cpu())
         labels.append(batch.labels.cpu())
-    inputs, targets = torch.cat(features).double().numpy(), np.eye(classes)[torch.cat(labels)]
+    inputs = torch.cat(features).double().numpy()
+    targets = F.one_hot(torch.cat(labels), classes).double().numpy()
     if inputs.shape[1:] != (head.in_features,):
         return
     inputs = inputs - (mean := inputs.mean(axis=0))

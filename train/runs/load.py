@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -113,15 +114,10 @@ class TrainedModel(Brief):
 
     def cached(self) -> Model:
         """The same model. A probe then encodes only the images whose features are not cached."""
-        if self.card.method != PROBE:
-            return self
-        card, classifier = self.card, self.method.classifier
-        folder = cache_folder(self.settings.data.cache)
         try:
-            caches = feature_caches(classifier, card.backbone, card.size, folder)
+            return cached_model(self, cache_folder(self.settings.data.cache)) or self
         except InputError:  # the cache cannot be written
             return self
-        return CachedModel(card, caches, classifier.head)
 
     def source_features(self, data: StrPath | None = None) -> SourceFeatures | None:
         """Those that the run keeps, or else from its images. None if those are gone."""
@@ -148,6 +144,15 @@ class TrainedModel(Brief):
                 self.card.method,
             )
         return explorer_of(self.method)
+
+
+def cached_model(model: Model, cache: Path | None) -> CachedModel | None:
+    """For a probe, a model that encodes only the images whose features are not cached."""
+    if not (isinstance(model, TrainedModel) and model.card.method == PROBE):
+        return None
+    card, classifier = model.card, model.method.classifier
+    caches = feature_caches(classifier, card.backbone, card.size, cache)
+    return CachedModel(card, caches, classifier.head)
 
 
 def stored_settings(run: Run) -> Settings:

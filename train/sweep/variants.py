@@ -98,12 +98,7 @@ def read_variants(
 
     common = merge(flat_settings(tree), flags, {"preset": preset} if preset else {})
     tables = {n: merge(flat_settings(_table(tables[n], f"variants.{n}", config))) for n in tables}
-    methods = [
-        canonical_name(
-            str(tables[n].get("method") or common.get("method") or n) if n in tables else n
-        )
-        for n in names
-    ]
+    methods = [_method_of(name, tables.get(name), common) for name in names]
     compared = [method for method in methods if method != AUTO]
     if defaults is None:
         named = named_default(common) or ("gpu" if gpus else None)
@@ -127,6 +122,12 @@ def read_variants(
     if unused:
         raise InputError(f"{listing(sorted(unused))}: no setting, nor an option of these methods.")
     return protocol, list(variants.values()), defaults
+
+
+def _method_of(name: str, table: Flat | None, common: Flat) -> str:
+    """A name without a table is a method's."""
+    named = None if table is None else table.get("method") or common.get("method")
+    return canonical_name(str(named or name))
 
 
 def _variant(name: str, given: Flat, begun: Mapping[str, Flat], defaults: Flat) -> Variant:
