@@ -3,7 +3,7 @@
 python benchmarks/adaptation.py RUN SITE [--teacher MODEL] [--classes A,B] [KEY=VALUE ...]
 
 SITE is a folder of labelled images. It adapts on up to 1,000 of them, copied without their labels,
-and scores on up to 1,500 others.
+and scores on up to 1,500 others. The teacher also serves `diagnose` as the parent's referee.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from common import hardware, unlabelled_copy
 
 from modekit.core.data.index import index_dataset
 from modekit.core.predictions import predict_rows
+from modekit.theory import diagnose
 from modekit.train import adapt, load_run
 from modekit.train.data.cache import cache_folder
 from modekit.train.hardware.cpu import keep_freed_memory
@@ -50,6 +51,7 @@ def measure(given: argparse.Namespace, out: Path) -> dict[str, object]:
     if parent.card.method == "probe":
         models = [cached_model(model, cache_folder(model.settings.data.cache)) for model in models]
     before, after = (predict_rows(m, dataset, others[:SCORED], "Scoring") for m in models)
+    estimate = given.teacher and diagnose(parent, site, referee=given.teacher)
     return {
         "parent": f"{parent.card.method} on {parent.card.backbone}",
         "site": given.site.name,
@@ -63,6 +65,7 @@ def measure(given: argparse.Namespace, out: Path) -> dict[str, object]:
         "sources_before": round(result.before.source_accuracy, 4),
         "sources_after": round(result.after.source_accuracy, 4),
         "kept": result.kept,
+        "estimate": estimate and [estimate.estimated_accuracy, *estimate.accuracy_range],
         "seconds": round(seconds),
         "threads": torch.get_num_threads(),
         "hardware": hardware(),

@@ -20,6 +20,7 @@ from common import hardware, interleaved, run
 
 from modekit.cli.show import table
 from modekit.core.data.shapes import draw_shapes
+from modekit.train.config.settings import Settings
 from modekit.train.data.batches import Batches
 from modekit.train.data.dataset import Dataset
 from modekit.train.data.sources import Sources
@@ -41,11 +42,8 @@ STEPS: dict[str, dict[str, object]] = {
 BARE = "plain erm"
 
 
-def our_step(name: str, sources: Sources, device: torch.device) -> Callable[[], object]:
-    settings, dataset = (
-        resolve(COMMON | STEPS[name] | {"size": sources.frame.size}),
-        sources.dataset,
-    )
+def our_step(settings: Settings, sources: Sources, device: torch.device) -> Callable[[], object]:
+    dataset = sources.dataset
     method = build_method(settings, 7, len(dataset.domain_names), len(dataset)).to(device).train()
     use_bfloat16(method, uses_bfloat16("auto", device))
     update, numbers = updater_for(method, settings), count()
@@ -75,13 +73,14 @@ def main() -> None:
         draw_shapes(Path(folder), each=4)
         settings = resolve(COMMON | {"size": given.size})
         sources = Dataset(folder, settings.data).sources(settings)
+    own = {name: resolve(COMMON | STEPS[name] | {"size": given.size}) for name in STEPS}
     if given.only:
-        interleaved({given.only: our_step(given.only, sources, device)}, given.rounds)
+        interleaved({given.only: our_step(own[given.only], sources, device)}, given.rounds)
         return
 
     batch = Batches(sources.examples(sources.training), settings, device)[0]
     steps = {BARE: plain.erm_step(batch.images, batch.labels)}
-    steps |= {name: our_step(name, sources, device) for name in STEPS}
+    steps |= {name: our_step(own[name], sources, device) for name in STEPS}
     steps["plain mode-f, exact, 8 providers"] = plain.mode_f_step(batch.images, batch.labels)
     jobs = {name: partial(repeated, step, device) for name, step in steps.items()}
     quick = {name: job for name, job in jobs.items() if "exact" not in name}

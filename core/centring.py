@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from modekit.core.errors import InputError
 from modekit.core.files import StrPath, replacing
-from modekit.core.linear import calibrate, ridge
+from modekit.core.linear import calibrate, one_hot, ridge
 from modekit.core.model import Features
 from modekit.core.run import Run
 from modekit.core.sampling import in_turns
@@ -87,8 +87,8 @@ class Centring:
         self.sources, self._classes = sources, classes
         domains = np.unique(sources.domains, return_inverse=True)[1]
         present, labels = np.unique(sources.labels, return_inverse=True)
-        of_domain = np.eye(domains.max() + 1, dtype="f4")[domains]
-        of_class = np.eye(len(present), dtype="f4")[labels] - 1 / len(present)
+        of_domain = one_hot(domains, domains.max() + 1)
+        of_class = one_hot(labels, len(present)) - 1 / len(present)
         effects = np.linalg.lstsq(np.hstack([of_domain, of_class]), sources.features, 1e-5)[0]
         offsets = effects[: of_domain.shape[1]]
         self._centred, self._mean = sources.features - offsets[domains], offsets[domains].mean(0)
@@ -112,7 +112,7 @@ class Centring:
         labels, inputs = self.sources.labels[rows], self._centred[rows] / self.scale
         counts = np.bincount(labels)
         roots = np.sqrt(len(labels) / np.count_nonzero(counts) / counts[labels])[:, None]
-        targets = np.eye(self._classes)[labels] - 1 / self._classes
+        targets = one_hot(labels, self._classes) - 1 / self._classes
         weights = ridge(roots * inputs, roots * targets, 1)
         return (weights / self.scale[:, None]).astype(np.float32)
 

@@ -13,6 +13,10 @@ def logits_of(head: Floats, features: Floats) -> Floats:
     return features @ head[:-1] + head[-1]
 
 
+def one_hot(labels: Integers, classes: int) -> Floats:
+    return (labels[:, None] == np.arange(classes)).astype(np.float32)
+
+
 def ridge(inputs: Floats, targets: Floats, penalty: float) -> Floats:
     """The weights of a ridge regression without a bias, from the smaller of its two systems."""
     rows, width = (inputs := inputs.astype(float)).shape
@@ -21,7 +25,9 @@ def ridge(inputs: Floats, targets: Floats, penalty: float) -> Floats:
     return np.linalg.solve(inputs.T @ inputs + penalty * np.eye(width), inputs.T @ targets)
 
 
-def calibrate(logits: Sequence[Floats], labels: Sequence[Integers]) -> tuple[float, float]:
+def calibrate(
+    logits: Sequence[Floats], labels: Sequence[Integers], bounds: Sequence[float] = (1e-3, 1e2)
+) -> tuple[float, float]:
     """The temperature with the least mean loss over the folds, and that loss.
 
     The labels are smoothed by one image's worth, so that no mistakes do not mean certainty.
@@ -36,5 +42,5 @@ def calibrate(logits: Sequence[Floats], labels: Sequence[Integers]) -> tuple[flo
             total -= (1 - smoothing) * own + smoothing * logs.mean()
         return total / len(labels)
 
-    best = minimize_scalar(loss, bounds=np.log([1e-3, 1e2]), options={"xatol": 1e-3})
+    best = minimize_scalar(loss, bounds=np.log(bounds), options={"xatol": 1e-3})
     return float(np.exp(best.x)), float(best.fun)

@@ -5,6 +5,7 @@ A block whose first line is a comment with a file's name is saved as that file. 
 """
 
 import functools
+import json
 import queue
 import re
 import runpy
@@ -22,11 +23,12 @@ from PIL import Image
 
 import modekit
 import modekit.train
+from modekit.core import InputError
 from modekit.core.data.shapes import draw_shape
 from modekit.export import export
 from modekit.infer import Predictor
 from modekit.infer.server import serve
-from modekit.train import load_run
+from modekit.train import explore, load_run
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -142,15 +144,25 @@ def deployment(found):
 
 
 def python(found):
+    result, diagnosis = found.names["result"], found.names["diagnosis"]
+    assert diagnosis.check.accuracy == result.target_accuracy
+    assert load_run(result.run).card.method == "mode-f"
+    with pytest.raises(InputError, match="mechanism ColourStyle"):
+        explore(result.run)
     assert found.names["diagnosis"].style == "ColourStyle"
     assert found.names["nearest"].distance < 3
-    metrics = "".join(path.read_text() for path in Path("runs").glob("*/metrics.jsonl"))
-    assert '"gap"' in metrics and '"chosen/haze.py:Haze"' in metrics
+    assert len(Path("agree.py").read_text().splitlines()) <= 30
+    metrics = [json.loads(path.read_text()) for path in Path("runs").glob("*/metrics.jsonl")]
+    [own] = (each for each in metrics if "gap" in each)
+    assert own["gap"] > 0 and own["loss"] == pytest.approx(own["risk"] + 2 * own["gap"])
+    assert any(each.get("chosen/haze.py:Haze") for each in metrics)
+    assert "2 are finished" in found.printed
 
 
 def sweeps(found):
     rows = re.findall(r"^\| (\S+)", found.printed, re.MULTILINE)
     assert rows[-5:] == ["erm", "mode-f", "ccfp", "erm-swad", "random"]
+    assert "Runs: 40," in found.printed
 
 
 def serving(found):

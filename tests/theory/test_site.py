@@ -148,6 +148,14 @@ def test_a_model_that_is_sure_of_one_class_is_in_doubt(knowing, shapes):
     assert "modekit label" in found.advice[0] and "deploy" not in " ".join(found.advice)
 
 
+def test_the_range_covers_an_unsure_model_at_a_site_of_one_class(knowing, shapes):
+    unsure = knowing(1, 1)
+    unsure.answers = {key: 0.2 + 0.2 * p for key, p in unsure.answers.items()}
+    shutil.copytree(folder := next((shapes / "fog").iterdir()), f"site/{folder.name}")
+    found = diagnose(unsure, "site")
+    assert found.check.accuracy == 1 == found.accuracy_range[1] and found.in_doubt
+
+
 def test_a_change_in_the_features_alone_is_seen(quick, shapes):
     """Upside down, an image has nearly the same spectrum."""
     Path("site").mkdir()

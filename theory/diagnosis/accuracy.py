@@ -26,6 +26,7 @@ _LEAST_MARGIN, _MARGIN_A_DROP, _MARGIN_IF_NOVEL = 0.03, 0.15, 0.05
 _LEAST_REFEREE_MARGIN, _MARGIN_A_DOUBT = 0.02, 0.25
 _SHARED_MISTAKES = 0.95  # a second opinion makes some of the same ones
 _MARGIN_AN_ERROR = 0.65
+_OTHER_CLASSES = 0.1  # their share at a site that is mostly one class
 _Z = 1.645
 _RESAMPLES = 20
 
@@ -68,14 +69,18 @@ def at_another_site(
 ) -> Estimate:
     """Confidence is no guide where the site differs, so second opinions may lower the estimate.
 
-    The range reaches up to what holds if the predicted mix of classes is true, and down to what
-    holds if the site mostly has the classes that the model misses. `held_out` is its accuracy on
-    sources that it had not learned, which the lower end never exceeds.
+    The range reaches up to what holds if the site mostly has the class that is predicted most, and
+    down to what holds if it mostly has the classes that the model misses. `held_out` is its
+    accuracy on sources that it had not learned, which the lower end never exceeds.
     """
     centred, hopeful = np.mean([each.beliefs(found) for each in opinions], axis=0).tolist()
     value = min(own.value, _SHARED_MISTAKES * centred)
     below = _with_sampling(_LEAST_MARGIN + _MARGIN_AN_ERROR * (1 - value), value, len(found))
-    high = max(value + _with_sampling(_MARGIN_IF_NOVEL, value, len(found)), hopeful + _LEAST_MARGIN)
+    high = max(
+        value + _with_sampling(_MARGIN_IF_NOVEL, value, len(found)),
+        hopeful + _LEAST_MARGIN,
+        np.bincount(found.predicted).max().item() / len(found) + _OTHER_CLASSES,
+    )
     low = min(value - below, 1 if held_out is None else held_out)
     return Estimate(value, max(0, low), min(1, high))
 

@@ -106,11 +106,7 @@ class Portfolio:
                 notes.append(f"The trained network was left out, as {harm}.")
             else:
                 networks.append(trained)
-                preference = max(each.preference for each in options)  # over the cheap heads only
-                options += [
-                    replace(each, preference=preference)
-                    for each in refit.candidates(trained.view, rows, labels)
-                ]
+                options += refit.candidates(trained.view, rows, labels)
                 chosen, scored, logits = refit.choose(options, labels, self._scorable)
         accuracies: dict[str, float] = {}
         for each in options:
@@ -185,7 +181,8 @@ class Portfolio:
             if len(self._labels) and job.portfolio and images.present:
                 centring = Centring(encode_sources(done.model, images), len(card.classes))
         head = head_of(done.method.classifier.head, done.card.temperature)
-        view = View(TRAINED, site_features(done.model, job.site), head, centring, self._held_out)
+        features = site_features(done.model, job.site)
+        view = View(TRAINED, features, head, centring, self._held_out, trained=True)
         after = evidence.gather(done.model, job)
         harm = evidence.harm(before, after, job.teacher_weight)
         return Network(done.method, done.model, view, done), harm

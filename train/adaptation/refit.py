@@ -27,7 +27,8 @@ _FREEDOMS = (15, 60)  # the prior variance of the change in a logit
 class View:
     """One network's `features` of a site's images, and its own `head`.
 
-    `unseen` marks the labelled images whose labels the network has not learned.
+    `unseen` marks the labelled images whose labels the network has not learned, and `trained`
+    says whether it was fine-tuned at the site.
     """
 
     name: str
@@ -35,6 +36,11 @@ class View:
     head: Floats
     centring: Centring | None
     unseen: Mask
+    trained: bool = False
+
+    @property
+    def shifted(self) -> bool:
+        return self.centring is not None and self.centring.shift(self.features) > SHIFTED
 
     def named(self, head: str) -> str:
         return ", ".join(filter(None, [self.name, head]))
@@ -44,21 +50,21 @@ class View:
 class Candidate:
     """A head for a view. `logits` are of the labelled images, from heads fitted without them.
 
-    Its `preference` is taken off its summed loss when the candidates are compared.
+    One that is `preferred` has the benefit of the doubt at a site that differs from the sources.
     """
 
     name: str
     view: View
     head: Floats
     logits: Floats
-    preference: float = 0
+    preferred: bool = False
 
 
 def why_not_centre(view: View, source_accuracy: float | None, suits: bool) -> str | None:
     """Without labels, centring is only safe where none of these holds. It `suits` some models."""
     if (centring := view.centring) is None:
         return "the sources' images are gone"
-    if centring.shift(view.features) <= SHIFTED:
+    if not view.shifted:
         return "the site is like a source in the model's features"
     if not suits:  # centring has cost a fine-tuned ResNet 12 points
         return "no step without labels has proved safe for a fine-tuned convolutional network"
@@ -116,7 +122,7 @@ def candidates(view: View, rows: Integers, labels: Integers) -> list[Candidate]:
             for own in (folds == fold for fold in np.unique(folds)):
                 logits[own] = logits_of(fit(name, freedom, ~own), features[rows[own]])
             head = fit(name, freedom, np.ones(len(rows), bool))
-            found.append(Candidate(view.named(name), view, head, logits))
+            found.append(Candidate(view.named(name), view, head, logits, view.trained))
     return found
 
 
@@ -128,8 +134,7 @@ def _self_trained(view: View, centring: Centring, rows: Integers, labels: Intege
         found = training.fit(np.flatnonzero(~own), labels[~own], classes)[1]
         logits[own] = found[: len(labels)][own]
     head = training.fit(np.arange(len(labels)), labels, classes)[0]
-    preference = _PREFERENCE * (centring.shift(view.features) > SHIFTED)
-    return Candidate(view.named("self-trained head"), view, head, logits, preference)
+    return Candidate(view.named("self-trained head"), view, head, logits, preferred=True)
 
 
 def choose(
@@ -139,25 +144,26 @@ def choose(
 
     Each fold's logits are from the candidate that the other folds choose, so that choosing does not
     flatter the score. A network that learned half of the labels competes on the other half.
+    The first option is on the parent's features.
     """
     folds, offsets = _folds(labels), np.log(class_mix(labels, options[0].logits.shape[1]))
     own = np.arange(len(labels)), labels
     losses = np.array([-log_softmax(each.logits + offsets, axis=1)[own] for each in options])
     unseen = np.array([each.view.unseen & scorable for each in options])
+    bonus = _PREFERENCE * options[0].view.shifted * np.array([each.preferred for each in options])
+
+    def best(running: Integers, some: Mask) -> int:
+        return int(running[(losses[:, some].sum(axis=1) - bonus)[running].argmin()])
+
     running, scored = np.arange(len(options)), np.asarray(unseen.all(axis=0))
     widest = np.flatnonzero(unseen.sum(axis=1) == unseen.sum(axis=1).max())
-    if not scored.any() or losses[:, scored].sum(axis=1).argmin() in widest:
+    if not scored.any() or best(running, scored) in widest:
         running, scored = widest, np.asarray(unseen[widest].all(axis=0))
-
-    preferences = np.array([each.preference for each in options])
-
-    def best(some: Mask) -> Candidate:
-        return options[running[(losses[:, some].sum(axis=1) - preferences)[running].argmin()]]
-
     logits = np.zeros_like(options[0].logits)
     for fold in np.unique(folds):
-        logits[folds == fold] = best(scored & (folds != fold)).logits[folds == fold]
-    return best(scored), scored, logits[scored]
+        inside = folds == fold
+        logits[inside] = options[best(running, scored & ~inside)].logits[inside]
+    return options[best(running, scored)], scored, logits[scored]
 
 
 def _folds(labels: Integers) -> Integers:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from modekit.core.centring import Centring, floored
-from modekit.core.linear import logits_of
+from modekit.core.linear import logits_of, one_hot
 from modekit.core.scores import Floats, Integers
 
 MOST_LABELS = 500  # with more, pseudo-labels add little, and the cost grows with the cube
@@ -44,7 +44,7 @@ class SelfTraining:
         prior -= prior.mean(axis=1, keepdims=True)
         deviation = float(logits_of(prior, self._site).std()) or 1
         prior *= _PRIOR * np.sqrt(classes - 1) / classes / deviation
-        start, given = logits_of(prior, self._used), np.eye(classes)[labels]
+        start, given = logits_of(prior, self._used), one_hot(labels, classes)
 
         kernel = self._kernel[np.ix_(known, known)] + np.diag(classes * mix[labels])
         dual = np.linalg.solve(kernel, given - 1 / classes - start[known])

@@ -21,7 +21,7 @@ from modekit.train.probe.fit import accuracies
 from modekit.train.runs.load import load_run
 
 _LEAST_STEPS, _LEAST_FOLD_STEPS = 50, 60
-_HOPELESS = 0.2  # behind the best so far, on the same folds
+_MOST_LAG, _LEAST_LAG = 0.2, 0.03  # behind the best so far, on the same folds
 _NEVER = -30.0  # the logit of a class that a fold's sources lack
 
 
@@ -74,6 +74,7 @@ def _logits(search: Search, recipe: Recipe, judges: Judges) -> list[Floats]:
     sources = search.dataset.sources(recipe.settings)
     names, classes = sources.dataset.domain_names, sources.dataset.classes
     best = max(search.state.candidates, key=accuracy, default=Candidate(""))
+    lag = min(_MOST_LAG, _LEAST_LAG + 1 - accuracy(best))  # the others could hardly make up more
     logits: list[Floats] = []
     for number, fold in enumerate(judges.folds):
         if fold.held_out:
@@ -89,6 +90,6 @@ def _logits(search: Search, recipe: Recipe, judges: Judges) -> list[Floats]:
         scores = accuracies(logits, judges.labels[: number + 1])
         log.info("Fold %d of %d: %.1f%%", number + 1, len(judges.folds), 100 * scores[-1])
         theirs = list(best.held_out.values())[: number + 1]
-        if theirs and fmean(scores) < fmean(theirs) - _HOPELESS:
+        if theirs and fmean(scores) < fmean(theirs) - lag:
             break
     return logits

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn import functional as F
 
+from modekit.core.linear import calibrate
 from modekit.core.predictions import Predictions
 from modekit.core.scores import Integers, group_accuracies
 from modekit.train.data.examples import Batch, Examples, Loader
@@ -62,14 +62,4 @@ class Validation:
 
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The divisor of the logits that minimises the cross-entropy, between 0.2 and 20.
-
-    The labels are smoothed by one image's worth, as in Platt scaling. Without that, a validation
-    set with no mistake would drive every confidence to 1.
-    """
-
-    def cross_entropy(log_temperature: float) -> float:
-        scaled = logits.double() / np.exp(log_temperature)
-        return F.cross_entropy(scaled, labels, label_smoothing=1 / (len(labels) + 1)).item()
-
-    return float(np.exp(minimize_scalar(cross_entropy, bounds=np.log([0.2, 20])).x))
+    return calibrate([logits.cpu().double().numpy()], [labels.cpu().numpy()], (0.2, 20))[0]

@@ -11,6 +11,7 @@ from PIL import Image
 import modekit
 from modekit.core import InputError, ModekitError, loading
 from modekit.train import Candidate, load_run, train_auto
+from modekit.train.auto import network
 from modekit.train.auto.candidates import choose
 from modekit.train.auto.search import Search
 from modekit.train.data import dataset
@@ -152,6 +153,17 @@ def test_it_indexes_once_and_decodes_once_for_each_size(colours, encoded, monkey
     )
     assert all(each.held_out_accuracy or "stopped" in each.note for each in result.candidates)
     assert len(indexed) == 1 and set(decoded.values()) == {1} and len(decoded) == 2 * 32 + 16
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("score", "stopped"), [(0.9, True), (0.98, False)])
+def test_a_network_stops_when_it_lags_by_more_than_the_best_errs(
+    colours, score, stopped, monkeypatch
+):
+    monkeypatch.setattr(network, "accuracies", lambda logits, _: [score] * len(logits))
+    result = train_auto(colours, settings=SMALL)
+    [own] = (each for each in result.candidates if each.name.startswith("mode-x"))
+    assert result.held_out_accuracy == 1 and ("1 of 3 folds" in (own.note or "")) == stopped
 
 
 @pytest.mark.slow
