@@ -43,6 +43,7 @@ from modekit.theory.diagnosis.observation import Observation, observe, predict_a
 from modekit.train import TrainedModel, load_run
 from modekit.train.adaptation import refit
 from modekit.train.adaptation.views import MEASURED_IMAGES, normalised, suits_centring
+from modekit.train.auto.search import is_search
 from modekit.train.models.head import head_of
 from modekit.train.runs.images import RunImages
 from modekit.train.runs.site import find_site
@@ -159,14 +160,18 @@ def own_images(model: TrainedModel, quick: Model) -> Iterator[tuple[Card, Observ
             yield card.model_copy(update={"sources": card.sources | {name: others}}), seen
 
 
+def about_run(model: TrainedModel) -> Record:
+    kind = f"{model.card.method} on {model.card.backbone}"
+    return {"model": "auto" if is_search(model.run.path) else kind, "target": model.settings.target}
+
+
 def measure(run: Path, adapts: bool, with_norms: bool) -> Iterator[Record]:
     model = load_run(run, device="cpu")
     card, sources = model.card, model.source_features()
     quick = model.cached()
     seen, centring = observe(quick, find_site(model, None, 0)), Centring(sources, len(card.classes))
     known, labels = Known(centring, held_out_accuracy(model)), seen.predictions.labels
-    about = {"model": f"{card.method} on {card.backbone}", "target": model.settings.target}
-    about |= {"validation": card.validation_accuracy}
+    about = about_run(model) | {"validation": card.validation_accuracy}
     for draw in range(DRAWS):
         for kind in ("target", "skewed"):
             site, scoring = halves(labels, draw, kind == "skewed")
@@ -186,7 +191,7 @@ def cover(run: Path, draws: int) -> Iterator[Record]:
     """For each draw of 50 labels: the cross-validated hits, and the other half's accuracy."""
     model = load_run(run, device="cpu")
     site, card, found = find_site(model, None, 0), model.card, []
-    every = predict_all(model, site.dataset, site.order[:SAMPLE], "Reading")
+    every = predict_all(model.cached(), site.dataset, site.order[:SAMPLE], "Reading")
     centring = Centring(model.source_features(), len(card.classes))
     head = head_of(model.method.classifier.head, card.temperature)
     for draw in range(DRAWS, DRAWS + draws):
@@ -194,8 +199,7 @@ def cover(run: Path, draws: int) -> Iterator[Record]:
         view = refit.View("", every.features[own], head, centring, own >= 0)
         _, predicted, right = with_labels([(view, every.features)], every.labels[own[:50]])
         found.append([int(right.sum()), float((predicted == every.labels)[scoring].mean())])
-    about = {"model": f"{card.method} on {card.backbone}", "target": model.settings.target}
-    yield about | {"site": "coverage", "labels": len(right), "draws": found}
+    yield about_run(model) | {"site": "coverage", "labels": len(right), "draws": found}
 
 
 def grouped(records: list[Record], key: Callable[[Record], Any]) -> list[tuple[Any, list[Record]]]:

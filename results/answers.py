@@ -19,9 +19,11 @@ class Comparison(NamedTuple):
 
 
 COMPARISONS = [
-    ("MODE-X above ERM?", "pacs", "mode-x", "erm"),
+    ("MODE-X above ERM?", "sites", "mode-x", "erm"),
+    ("", "pacs", "mode-x", "erm"),
     ("", "few-images", "mode-x", "erm"),
     ("", "families-digits", "mode-x", "erm"),
+    ("MODE-X above TrivialAugment?", "sites", "mode-x", "trivial"),
     ("MODE-X above MODE-F?", "pacs", "mode-x", "mode-f"),
     ("The paper's MODE above ERM?", "pacs", "mode-f", "erm"),
     ("", "pacs", "mode-a", "erm"),
@@ -40,7 +42,8 @@ COMPARISONS = [
 @cache
 def accuracies(sweep: str) -> dict[str, dict[tuple[str, int], float]]:
     """In points: for each variant, by target and seed."""
-    rows = table(Path(__file__).parent / sweep).rows
+    metric = "balanced-accuracy" if sweep == "sites" else "accuracy"
+    rows = table(Path(__file__).parent / sweep, metric=metric).rows
     return {row.method: {(c.target, c.seed): 100 * c.accuracy for c in row.chosen} for row in rows}
 
 
