@@ -10,7 +10,6 @@ from modekit.core.scores import Floats, auroc
 LARGE_GAP = 1.0
 
 _NEIGHBOURS = 5
-_RANK = 3  # a known image's nearest neighbours may be shots of the same thing
 _COPY, _BEYOND_COPIES = 0.3, 10  # a near copy lies within this part of that neighbour's distance
 _MOST_KNOWN = 2000
 _LEAST_SEPARATION, _STANDARD_ERRORS = 0.1, 3
@@ -36,20 +35,15 @@ def separation(site: Floats, known: Sequence[Floats]) -> float:
     references = references @ whitening
     among = cdist(references, references)
     np.fill_diagonal(among, np.inf)
-    beyond = _to_neighbour(among, min(_BEYOND_COPIES, len(among) - 1))
-    copies = among < _COPY * beyond[:, None]  # which a new image does not have
-    among[copies & (copies.sum(axis=1) < len(among) - _RANK)[:, None]] = np.inf
-    usual = _to_neighbour(among)
+    beyond = np.sort(among, axis=1)[:, min(_BEYOND_COPIES, len(among) - 1) - 1]
+    among[among < _COPY * beyond[:, None]] = np.inf  # a new image has no near copy among them
+    usual = among.min(axis=1)
 
     def relative(distances: Floats) -> Floats:
         neighbours = np.argpartition(distances, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
-        return _to_neighbour(distances) / (usual[neighbours].mean(axis=1) + 1e-9)
+        return distances.min(axis=1) / (usual[neighbours].mean(axis=1) + 1e-9)
 
     return auroc(relative(cdist(site @ whitening, references)), relative(among))
-
-
-def _to_neighbour(distances: Floats, rank: int = _RANK) -> Floats:
-    return np.partition(distances, rank - 1, axis=1)[:, rank - 1]
 
 
 def is_apart(found: float, images: int, known: int) -> bool:

@@ -26,9 +26,12 @@ from modekit.train import Method
 class Troubled(Method):
     def loss(self, batch):
         if batch.step == 6 and Path("trouble").exists():
-            trouble = Path("trouble").read_text()
-            Path("trouble").unlink()
-            exec(trouble)
+            try:  # of two workers, one takes it
+                taken = Path("trouble").replace("taken")
+            except FileNotFoundError:
+                pass
+            else:
+                exec(taken.read_text())
         return {"loss": F.cross_entropy(self.classifier(batch.images), batch.labels)}
 """
 KILL = "os.kill(os.getpid(), signal.SIGKILL)"
