@@ -37,8 +37,8 @@ _FLAGS = {
     "optimizer.lr": flag(float, "The peak learning rate. [default: 0.0003; 0.001 from scratch]"),
     "seed": flag(int, "The seed, or a sweep's first. [default: 0]"),
     "select_by": flag(
-        Literal["accuracy", "balanced-accuracy", "mean-domain", "worst-domain", "last"],
-        "Chooses the checkpoint, on the sources. [default: auto]",
+        Literal["accuracy", "balanced-accuracy", "mean-domain", "worst-domain", "last", "average"],
+        "Chooses the checkpoint, on the sources. [default: average for dinov2]",
     ),
     "swad": flag(bool, "Keep SWAD's average of the weights.", None, "--swad"),
     "tensorboard": flag(bool, "Write TensorBoard logs.", None, "--tensorboard"),
