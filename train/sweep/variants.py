@@ -28,6 +28,7 @@ from modekit.train.fit.recipe import configure, default_recipe
 from modekit.train.fit.trial import learner_for
 from modekit.train.methods.registry import (
     DEFAULT_METHOD,
+    METHODS,
     PROBE,
     as_compared,
     on_one_backbone,
@@ -104,6 +105,9 @@ def read_variants(
         named = named_default(common) or ("gpu" if gpus else None)
         defaults = on_one_backbone(default_recipe(common.get("device", "auto"), named), compared)
     unused, variants = {key for key in common if not is_general(key)}, {}
+    for name in tables.keys() - set(names):  # the file's options may be for the variants left out
+        if (method := _method_of(name, tables[name], common)) in METHODS:
+            unused -= taken_by(method, common).keys() - flags.keys()
     for written, method in zip(names, methods, strict=True):
         name, table = written if written in tables else short_name(written), tables.get(written, {})
         shared = merge(

@@ -59,6 +59,13 @@ def test_a_file_names_variants(tasks):
     assert len(tasks(config="sweep.toml", methods="random,mode-a", seeds=1)) == 2
 
 
+def test_a_file_may_have_options_of_the_variants_that_are_left_out(tasks):
+    Path("sweep.toml").write_text(FILE)
+    assert len(tasks(config="sweep.toml", methods="erm", seeds=1)) == 1
+    with pytest.raises(InputError, match="gamma: no setting"):
+        tasks(config="sweep.toml", methods="erm", flags={"gamma": 0.5})
+
+
 def test_the_target_is_in_no_run_that_leaves_a_source_out(tasks):
     planned = tasks(methods="erm", seeds=1, leave_one_out=True)
     assert len(planned) == 4 * (1 + 3)
