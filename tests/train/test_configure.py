@@ -1,10 +1,13 @@
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from modekit.core import InputError
 from modekit.core.console import log
+from modekit.core.images import Fit
 from modekit.train.config.layers import gather, presets
+from modekit.train.config.settings import Selection
 from modekit.train.data.batches import batch_size
 from modekit.train.fit.recipe import configure
 from modekit.train.methods.registry import resolve
@@ -161,3 +164,28 @@ def test_other_pretrained_backbones_share_one_recipe(flag):
 
 def test_consistency_gets_the_share_that_it_needs():
     assert configure({"device": "cpu", "consistency": 1}).options["share"] == 1
+
+
+def test_the_recipe_for_pacs_is_that_of_its_authors_code():
+    settings = configure({"preset": "pacs", "method": "erm"})
+    assert (settings.model.dropout, settings.augment.hue) == (0.2, 0.4)
+
+
+def test_what_began_under_an_earlier_preset_keeps_its_augmentation():
+    given = {"preset": "pacs", "method": "erm"}
+    before = configure(given | {"model.dropout": 0, "augment.hue": 0})
+    begun = {"erm": before.flat()}
+
+    assert configure(given, begun=begun, name="erm") == before
+    assert configure(given | {"augment.hue": 0.1}, begun=begun, name="erm").augment.hue == 0.1
+    assert configure(given, begun=begun, name="another") == configure(given)
+
+
+@pytest.mark.parametrize(
+    ("flag", "values"),
+    [("--select-by", Selection), ("--fit", Fit)],
+)
+def test_a_flag_takes_every_value_of_its_setting(cli, flag, values):
+    for value in get_args(values):
+        assert "Invalid value" not in cli("train", "nowhere", flag, value).err
+    assert "Invalid value" in cli("train", "nowhere", flag, "other").err

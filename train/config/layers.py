@@ -18,6 +18,7 @@ from modekit.core.files import StrPath, read_text
 from modekit.train.config.settings import MUTUALLY_EXCLUSIVE, Flat, Options, Settings, flatten
 
 _DEFAULTS = Settings().flat()
+_REVISED = ("augment.crop", "augment.jitter", "augment.hue", "augment.grey", "model.dropout")
 _ALIASES = {"lr": "optimizer.lr", "group_by": "data.group_by", "swad": "swad.enabled"}
 
 
@@ -60,11 +61,14 @@ def for_method(recipe: Flat, method: str) -> Flat:
     return {key: v for key, v in recipe.items() if is_general(key)} | table_of(recipe, method)
 
 
-def with_preset(given: Flat, method: str, begun_on: Collection[str] = ()) -> Flat:
+def with_preset(
+    given: Flat, method: str, begun: Mapping[str, Any] = {}, begun_on: Collection[str] = ()
+) -> Flat:
     """`given` over its preset. `method` holds unless one of the two names another.
 
     A default recipe stays under its key, since it takes the place of the defaults.
-    Presets of format 2 named no weights, and what has `begun_on` such a backbone stays on it.
+    Presets of format 2 had other augmentations and no dropout: what has `begun` keeps its own.
+    They also named no weights, and what has `begun_on` such a backbone stays on it.
     """
     given, recipes = dict(given), presets()
     if named_default(given) or (preset := given.pop("preset", None)) is None:
@@ -73,6 +77,7 @@ def with_preset(given: Flat, method: str, begun_on: Collection[str] = ()) -> Fla
         raise unknown("preset", preset, recipes)
     method = given.get("method") or recipe.get("method", method)
     own = for_method(recipe, method)
+    own |= {key: begun[key] for key in _REVISED if key in own and key in begun}
     if (plain := own.get("backbone", "").partition(".")[0]) in begun_on:
         own["backbone"] = plain
     given = merge(own, given)

@@ -41,7 +41,7 @@ def configure(
     if (mechanism or given.get("mechanism")) and not find_method(method).takes_mechanism:
         method = "mode-f"  # the default method has no mechanism to replace
     given = {"method": method} | with_preset(
-        given, method, [each.get("backbone", "") for each in begun.values()]
+        given, method, begun.get(name, {}), [each.get("backbone", "") for each in begun.values()]
     )
     inherited = inherited_settings(parent, given) if parent else {}
     kept = {key: begun.get(name, {}).get(key, value) for key, value in inherited.items()}

@@ -47,7 +47,7 @@ def resumed_settings(run: Run, given: Flat) -> Settings:
                 f"by itself. Name the {key} again to resume it."
             )
     given = {"method": stored.method} | {key: v for key, v in given.items() if v is not None}
-    given = with_preset(without_default_recipe(given), stored.method, [stored.backbone])
+    given = with_preset(without_default_recipe(given), stored.method, old, [stored.backbone])
     require_same(run.path, {"method": stored.method}, given)
     # What the sources have settled stays so, and so does all that it has changed.
     settled = {key for key, value in given.items() if value == "auto" and key != "device"}
