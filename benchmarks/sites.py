@@ -28,7 +28,9 @@ from modekit.train.runs.images import RunImages
 Opinion = tuple[Referee, Floats]
 
 _DIGITS = {"backbone": "convnet", "steps": 400, "lr": 2e-3, "settings": {"augment.flip": False}}
-_SHORT, _LONG = {"size": 96, "steps": 150, "lr": 2e-3}, {"size": 96, "epochs": 3, "lr": 1e-3}
+_PLAIN = {"model.fit_head": False, "model.freeze_batch_norm": False, "model.freeze_stages": 0}
+_RESNET = {"backbone": "resnet18", "size": 96, "settings": _PLAIN}
+_SHORT, _LONG = _RESNET | {"steps": 150, "lr": 2e-3}, _RESNET | {"epochs": 3, "lr": 1e-3}
 _DIGIT_SOURCES = ("mnist,usps", "mnist,mnist_m", "mnist_m,usps", "mnist", "mnist_m", "usps")
 # Each model by its name: the data, whether it has a referee, and how it is trained.
 MODELS: dict[str, tuple[str, bool, dict[str, Any]]] = {

@@ -35,7 +35,8 @@ def separation(site: Floats, known: Sequence[Floats]) -> float:
     references = references @ whitening
     among = cdist(references, references)
     np.fill_diagonal(among, np.inf)
-    beyond = np.sort(among, axis=1)[:, min(_BEYOND_COPIES, len(among) - 1) - 1]
+    rank = min(_BEYOND_COPIES, len(among) - 1) - 1
+    beyond = np.partition(among, rank, axis=1)[:, rank]
     among[among < _COPY * beyond[:, None]] = np.inf  # a new image has no near copy among them
     usual = among.min(axis=1)
 

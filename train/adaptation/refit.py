@@ -1,7 +1,8 @@
 """The cheap remedies: a new head on features that are computed once. All of it is NumPy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize
@@ -21,6 +22,8 @@ _FOLDS = 10
 _PREFERENCE = 5  # in the summed log loss: few labels often choose a worse head by chance
 _START_DEVIATION = 1.5
 _FREEDOMS = (15, 60)  # the prior variance of the change in a logit
+
+Fitted = tuple[Floats, Floats]  # a head, and its logits, which begin with the labelled images'
 
 
 @dataclass(frozen=True)
@@ -96,45 +99,49 @@ def candidates(view: View, rows: Integers, labels: Integers) -> list[Candidate]:
     # The labelled images span all that a fit can change.
     left, lengths, axes = np.linalg.svd((features[rows] - mean) / scale, full_matrices=False)
 
-    def start(name: str, known: Integers) -> Floats:
-        if name == "head" or view.centring is None:
-            return view.head
-        head = view.centring.head(features, 1, class_mix(known, classes) / 2)
-        return head * factor
-
-    def fit(name: str, freedom: float, some: Mask) -> Floats:
-        head, known = start(name, labels[some]), labels[some]
+    def fit(start: Callable[[Integers], Floats], freedom: float, some: Mask) -> Fitted:
+        head, known = start(labels[some]), labels[some]
         offsets = logits_of(head, features[rows[some]]) + np.log(class_mix(known, classes))
         change = _regress(np.sqrt(freedom) * (left * lengths)[some], offsets, known)
         weights = np.sqrt(freedom) * (axes.T @ change[:-1]) / scale[:, None]
-        return head + np.vstack([weights, change[-1] - mean @ weights])
+        head = head + np.vstack([weights, change[-1] - mean @ weights])
+        return head, logits_of(head, features[rows])
 
-    folds, found, names, factor = _folds(labels), [], ["head"], 1.0
+    found: list[Candidate] = []
+    starts: dict[str, Callable[[Integers], Floats]] = {"head": lambda known: view.head}
     if view.centring and len(rows) <= MOST_LABELS:
         found.append(_self_trained(view, view.centring, rows, labels))
     elif view.centring:
-        names.append("centred head")
-        deviation = logits_of(view.centring.head(features), features).std()
-        factor = _START_DEVIATION / (float(deviation) or 1)
-    for name in names:
+        starts["centred head"] = _centred_start(view.centring, features, classes)
+    for name, start in starts.items():
         for freedom in _FREEDOMS:
-            logits = np.zeros((len(rows), classes))
-            for own in (folds == fold for fold in np.unique(folds)):
-                logits[own] = logits_of(fit(name, freedom, ~own), features[rows[own]])
-            head = fit(name, freedom, np.ones(len(rows), bool))
+            head, logits = _cross_validated(partial(fit, start, freedom), labels)
             found.append(Candidate(view.named(name), view, head, logits, view.trained))
     return found
 
 
+def _centred_start(
+    centring: Centring, features: Floats, classes: int
+) -> Callable[[Integers], Floats]:
+    factor = _START_DEVIATION / (float(logits_of(centring.head(features), features).std()) or 1)
+    return lambda known: factor * centring.head(features, 1, class_mix(known, classes) / 2)
+
+
 def _self_trained(view: View, centring: Centring, rows: Integers, labels: Integers) -> Candidate:
-    training = SelfTraining(view.features, rows, centring)
-    folds, classes = _folds(labels), view.head.shape[1]
-    logits = np.zeros((len(labels), classes))
-    for own in (folds == fold for fold in np.unique(folds)):
-        found = training.fit(np.flatnonzero(~own), labels[~own], classes)[1]
-        logits[own] = found[: len(labels)][own]
-    head = training.fit(np.arange(len(labels)), labels, classes)[0]
+    training, classes = SelfTraining(view.features, rows, centring), view.head.shape[1]
+    head, logits = _cross_validated(
+        lambda some: training.fit(np.flatnonzero(some), labels[some], classes), labels
+    )
     return Candidate(view.named("self-trained head"), view, head, logits, preferred=True)
+
+
+def _cross_validated(fit: Callable[[Mask], Fitted], labels: Integers) -> Fitted:
+    """The head from all the labels, and each labelled image's logits from the other folds."""
+    head, folds = fit(np.ones(len(labels), bool))[0], _folds(labels)
+    logits = np.zeros((len(labels), head.shape[1]))
+    for own in (folds == fold for fold in np.unique(folds)):
+        logits[own] = fit(~own)[1][: len(labels)][own]
+    return head, logits
 
 
 def choose(

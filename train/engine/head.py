@@ -6,9 +6,8 @@ The gradients of a random head would distort the pretrained features before they
 import numpy as np
 import torch
 from torch import nn
-from torch.nn import functional as F
 
-from modekit.core.linear import ridge
+from modekit.core.linear import one_hot, ridge
 from modekit.train.data.batches import Batches
 from modekit.train.models.classifier import Classifier
 from modekit.train.models.head import set_head
@@ -31,7 +30,7 @@ def fit_head(classifier: Classifier, batches: Batches) -> None:
         features.append(classifier.features(batch.images).cpu())
         labels.append(batch.labels.cpu())
     inputs = torch.cat(features).double().numpy()
-    targets = F.one_hot(torch.cat(labels), classes).double().numpy()
+    targets = one_hot(torch.cat(labels).numpy(), classes)
     if inputs.shape[1:] != (head.in_features,):
         return
     inputs = inputs - (mean := inputs.mean(axis=0))
