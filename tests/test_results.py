@@ -31,6 +31,13 @@ def test_the_published_table_of_methods_is_what_the_records_give(repository):
     assert table in (repository / "docs/results.md").read_text()
 
 
+def test_the_published_rank_correlations_are_what_the_records_give(repository):
+    benchmark = runpy.run_path(str(repository / "benchmarks/exploration.py"))
+    table = list(benchmark["lines"](benchmark["stored"]()))
+
+    assert len(table) > 2 and "\n".join(table) in (repository / "docs/results.md").read_text()
+
+
 @pytest.mark.parametrize(
     ("differences", "judged"),
     [
