@@ -47,7 +47,9 @@ def demo(
         tell(f"1. Drawing light shapes in four styles, and dark ones for a new site: {_SITE}.")
         draw_shapes(data, seed=seed, styles=[*LIGHT_ON_DARK, _SITE])
         truth = _draw_without_labels(site, seed + 1)
-        tell("2. Training three small networks. None of them sees the new site.\n")
+        tell(
+            "2. Training three small networks, without rotation or zoom. None sees the new site.\n"
+        )
         runs = {method: _train(data, method, out, steps, seed) for method in _METHODS}
         parent = load_run(runs["mode-x"].run)
         diagnosis = diagnose(parent, site)
@@ -111,6 +113,8 @@ def _train(data: Path, method: str, out: Path, steps: int, seed: int) -> "TrainR
     from modekit.train import train
 
     recipe = {"backbone": "convnet", "lr": 3e-3, "data.cache": "off", "evaluate_every": steps}
+    if method == "mode-x":  # the sites differ in style alone, and so do the three methods
+        recipe["geometry"] = "none"
     return train(
         data, target=_SITE, method=method, out=out / method, steps=steps, seed=seed, settings=recipe
     )

@@ -29,7 +29,7 @@ def summarise(training: Training, out: Path) -> None:
     assert settings.size
     model, optimizer = settings.model, settings.optimizer
     start = first_weights(settings) or "scratch"
-    length = f"{settings.epochs} epochs, " if settings.epochs else ""
+    length = {None: "", 1: "1 epoch, "}.get(settings.epochs, f"{settings.epochs} epochs, ")
     log.info("Method: %s on %s, from %s", settings.method, settings.backbone, start)
     log.info("Size: %dx%d (%s), on %s", *settings.size, settings.fit, device)
     log.info(
