@@ -40,11 +40,12 @@ def configure(
     method = parent.method if parent and parent.method in METHODS else DEFAULT_METHOD
     if (mechanism or given.get("mechanism")) and not find_method(method).takes_mechanism:
         method = "mode-f"  # the default method has no mechanism to replace
+    stored = begun.get(name, {})
     given = {"method": method} | with_preset(
-        given, method, begun.get(name, {}), [each.get("backbone", "") for each in begun.values()]
+        given, method, stored, [each.get("backbone", "") for each in begun.values()]
     )
     inherited = inherited_settings(parent, given) if parent else {}
-    kept = {key: begun.get(name, {}).get(key, value) for key, value in inherited.items()}
+    kept = {key: stored.get(key, value) for key, value in inherited.items()}
     asked = merge(kept, without_default_recipe(given))
     if defaults is None:
         defaults = default_recipe(resolve(asked).device, named_default(given))

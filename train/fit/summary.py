@@ -29,7 +29,8 @@ def summarise(training: Training, out: Path) -> None:
     assert settings.size
     model, optimizer = settings.model, settings.optimizer
     start = first_weights(settings) or "scratch"
-    length = {None: "", 1: "1 epoch, "}.get(settings.epochs, f"{settings.epochs} epochs, ")
+    unit = "epoch" if settings.epochs == 1 else "epochs"
+    length = f"{settings.epochs} {unit}, " if settings.epochs else ""
     log.info("Method: %s on %s, from %s", settings.method, settings.backbone, start)
     log.info("Size: %dx%d (%s), on %s", *settings.size, settings.fit, device)
     log.info(
