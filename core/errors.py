@@ -1,9 +1,14 @@
 """The errors that reach users as a message instead of a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import filterfalse
 
 from pydantic import ValidationError
+
+# pydantic lists the types that a field allows as if they were its parts.
+_MEMBER_OF_UNION = re.compile(r"[a-z-]+\[.*\]|(constrained-)?(bool|int|float|str)")
 
 
 class ModekitError(Exception):
@@ -31,10 +36,15 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 def explain(error: ValidationError) -> str:
     """Each field that failed validation, with its value and what was wrong with it."""
-    faults = []
+    causes: dict[str, list[str]] = {}
     for fault in error.errors()[:10]:
-        field = ".".join(part for part in fault["loc"] if isinstance(part, str))
-        cause = fault["msg"].removeprefix("Value error, ")
-        value = "" if isinstance(fault["input"], dict) else f"={fault['input']!r:.60}"
-        faults.append(f"{field}{value}: {cause}" if field else cause)
-    return "; ".join(faults)
+        names = (part for part in fault["loc"] if isinstance(part, str))
+        field = ".".join(filterfalse(_MEMBER_OF_UNION.fullmatch, names))
+        if field and not isinstance(fault["input"], dict):
+            field += f"={fault['input']!r:.60}"
+        causes.setdefault(field, []).append(fault["msg"].removeprefix("Value error, "))
+    faults = {
+        field: "; ".join(dict.fromkeys(own)).replace("; Input should be", ", or")
+        for field, own in causes.items()
+    }
+    return "; ".join(f"{field}: {cause}" if field else cause for field, cause in faults.items())

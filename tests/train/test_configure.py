@@ -189,3 +189,18 @@ def test_a_flag_takes_every_value_of_its_setting(cli, flag, values):
     for value in get_args(values):
         assert "Invalid value" not in cli("train", "nowhere", flag, value).err
     assert "Invalid value" in cli("train", "nowhere", flag, "other").err
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("stain", "2", "be 'auto', or less than or equal to 1."),
+        ("data.balance", "x", "be 'none', 'domains', 'classes' or 'both', or 'auto'."),
+        ("augment.flip", "x", "be 'auto', or a valid boolean, unable to interpret input."),
+        ("size", "0", "be greater than or equal to 8."),
+    ],
+)
+def test_a_bad_value_is_named_once_with_all_that_is_allowed(key, value, cause):
+    with pytest.raises(InputError) as raised:
+        configure({key: value})
+    assert str(raised.value) == f"Bad setting: {key}='{value}': Input should {cause}"
