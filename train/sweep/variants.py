@@ -28,7 +28,6 @@ from modekit.train.fit.recipe import configure, default_recipe
 from modekit.train.fit.trial import learner_for
 from modekit.train.methods.registry import (
     DEFAULT_METHOD,
-    METHODS,
     PROBE,
     as_compared,
     on_one_backbone,
@@ -105,17 +104,9 @@ def read_variants(
         named = named_default(common) or ("gpu" if gpus else None)
         defaults = on_one_backbone(default_recipe(common.get("device", "auto"), named), compared)
     unused, variants = {key for key in common if not is_general(key)}, {}
-    for name in tables.keys() - set(names):  # the file's options may be for the variants left out
-        if (method := _method_of(name, tables[name], common)) in METHODS:
-            unused -= taken_by(method, common).keys() - flags.keys()
     for written, method in zip(names, methods, strict=True):
         name, table = written if written in tables else short_name(written), tables.get(written, {})
-        shared = merge(
-            *(
-                taken_by(m, common)
-                for m in ([DEFAULT_METHOD, PROBE] if method == AUTO else [method])
-            )
-        )
+        shared = _taken_by(method, common)
         unused -= shared.keys()
         if "target" in (given := merge(shared, table, {"method": method})):
             raise InputError("A sweep takes --targets, or targets under [sweep], and no target.")
@@ -123,6 +114,9 @@ def read_variants(
             variants[name] = _variant(name, given, begun, defaults)
         except InputError as error:
             raise InputError(f"{name}: {error}") from error
+    for name in tables.keys() - set(names):  # the file's options may be for the variants left out
+        if of_the_file := unused - flags.keys():
+            unused -= of_the_file & _taken_by(_method_of(name, tables[name], common), common).keys()
     if unused:
         raise InputError(f"{listing(sorted(unused))}: no setting, nor an option of these methods.")
     return protocol, list(variants.values()), defaults
@@ -132,6 +126,11 @@ def _method_of(name: str, table: Flat | None, common: Flat) -> str:
     """A name without a table is a method's."""
     named = None if table is None else table.get("method") or common.get("method")
     return canonical_name(str(named or name))
+
+
+def _taken_by(method: str, common: Flat) -> Flat:
+    methods = [DEFAULT_METHOD, PROBE] if method == AUTO else [method]
+    return merge(*(taken_by(each, common) for each in methods))
 
 
 def _variant(name: str, given: Flat, begun: Mapping[str, Flat], defaults: Flat) -> Variant:

@@ -64,6 +64,8 @@ def test_a_file_may_have_options_of_the_variants_that_are_left_out(tasks):
     assert len(tasks(config="sweep.toml", methods="erm", seeds=1)) == 1
     with pytest.raises(InputError, match="gamma: no setting"):
         tasks(config="sweep.toml", methods="erm", flags={"gamma": 0.5})
+    Path("sweep.toml").write_text("strength = 0.1\n[variants.erm]\n[variants.auto]")
+    assert len(tasks(config="sweep.toml", methods="erm", seeds=1, targets="fog")) == 1
 
 
 def test_the_target_is_in_no_run_that_leaves_a_source_out(tasks):
