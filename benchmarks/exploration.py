@@ -4,11 +4,12 @@
 
 SWEEP names a sweep in results/, whose records give the gains. Its variants that draw their styles
 at random are measured, as those styles need no trained network: MODE-X's are as at its first step.
-The pairs are kept in results/exploration.jsonl, from which the correlations are printed.
+The distances are kept in results/exploration.jsonl, from which the correlations are printed.
 """
 
 import argparse
 import json
+import runpy
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -29,7 +30,6 @@ from modekit.train.fit.fitting import fitted_to
 from modekit.train.methods.mode.mode_x import ModeX
 from modekit.train.methods.mode.objective import Mode
 from modekit.train.methods.registry import build_method, resolve
-from modekit.train.sweep import table
 from modekit.train.sweep.variants import read_variants
 
 RESULTS = Path(__file__).resolve().parents[1] / "results"
@@ -45,6 +45,7 @@ _IMAGES, _DRAWS = 256, 4
 _NO_NETWORK = {"backbone": "mlp-8", "model.pretrained": False, "model.freeze_stages": 0}
 
 Record = dict[str, Any]
+accuracies = runpy.run_path(str(RESULTS / "answers.py"))["accuracies"]
 
 
 @torch.no_grad()
@@ -76,13 +77,8 @@ def distances(dataset: Dataset, settings: Settings) -> Record:
 
 
 def pairs(sweep: str, data: Path) -> Iterator[Record]:
-    """One for each target and each way of drawing styles. The gain is the mean over the seeds."""
-    folder = own if (own := RESULTS / sweep / "sets" / data.name).exists() else RESULTS / sweep
-    metric = "balanced-accuracy" if sweep == "sites" else "accuracy"
-    scores = {
-        row.method: {(each.target, each.seed): each.accuracy for each in row.chosen}
-        for row in table(folder, metric=metric).rows
-    }
+    """One for each target and each way of drawing styles."""
+    prefix = f"{data.name}/" if (RESULTS / sweep / "sets").exists() else ""
     file = RESULTS / f"{sweep}.toml"
     variants = read_variants({}, None, file, {"device": "cpu"}, {}, None, False)[1]
     dataset, seen = Dataset(data, variants[0].settings.data), set()
@@ -92,11 +88,17 @@ def pairs(sweep: str, data: Path) -> Iterator[Record]:
         if options.get("search") != "random" or "adain" in way[0] or way in seen:
             continue
         seen.add(way)
-        ours, erm = scores.get(variant.name, {}), scores["erm"]
-        for target in sorted({target for target, _ in ours}):
-            gain = fmean(ours[k] - erm[k] for k in ours if k in erm and k[0] == target)
-            found = distances(dataset, resolve(variant.given | {"target": target}))
-            yield {"sweep": sweep, "variant": variant.name, "target": target, "gain": gain} | found
+        for name in sorted({name for name, _ in accuracies(sweep).get(variant.name, ())}):
+            if name.startswith(prefix):
+                settings = resolve(variant.given | {"target": name.removeprefix(prefix)})
+                about = {"sweep": sweep, "variant": variant.name, "target": name}
+                yield about | distances(dataset, settings)
+
+
+def gain(pair: Record) -> float:
+    """Over ERM, as the mean over the seeds that both have."""
+    ours, erm = (accuracies(pair["sweep"])[name] for name in (pair["variant"], "erm"))
+    return fmean(ours[run] - erm[run] for run in ours.keys() & erm if run[0] == pair["target"])
 
 
 def lines(records: list[Record]) -> Iterator[str]:
@@ -107,7 +109,7 @@ def lines(records: list[Record]) -> Iterator[str]:
         if len(own := [each for each in records if each["sweep"] in sweeps]) < 4:
             continue
         ratios = np.array([each["explored"] / each["unexplored"] for each in own])
-        rho = spearmanr(ratios, [each["gain"] for each in own]).statistic
+        rho = spearmanr(ratios, list(map(gain, own))).statistic
         margin = 1.96 * np.sqrt((1 + rho**2 / 2) / (len(own) - 3))
         low, high = np.tanh(np.arctanh(rho) + np.array([-margin, margin]))
         figures = len(own), sum(ratios < 1), f"{rho:+.2f}", f"{low:+.2f} to {high:+.2f}"
@@ -122,12 +124,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sweep", nargs="?")
     parser.add_argument("data", nargs="*", type=Path)
-    given, records = parser.parse_args(), stored()
+    given = parser.parse_args()
     for data in given.data:
-        records += pairs(given.sweep, data)
-    latest = {(each["sweep"], each["variant"], each["target"]): each for each in records}
-    RECORDS.write_text("".join(json.dumps(each) + "\n" for each in latest.values()))
-    print("\n".join(lines(list(latest.values()))))
+        records = [*stored(), *pairs(given.sweep, data)]
+        latest = {(each["sweep"], each["variant"], each["target"]): each for each in records}
+        RECORDS.write_text("".join(json.dumps(each) + "\n" for each in latest.values()))
+    print("\n".join(lines(stored())))
 
 
 if __name__ == "__main__":
