@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import sqrt
-from statistics import fmean, stdev
+from statistics import fmean
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from modekit.train.probe.folds import Fold
 
 POOR = 0.8  # a held-out accuracy below which a new site needs labels
 _LEAST_TIE = 0.01  # the standard error leaves out how much one site differs from the next
-_SOUND = 0.9
 _VALIDATION_TIE = 0.1
 
 
@@ -77,29 +76,20 @@ def accuracy(candidate: Candidate) -> float:
 def choose(candidates: Sequence[Candidate]) -> tuple[Candidate, str]:
     """The winner, and why in words.
 
-    Unless the best has proved itself on held-out sources, the average has the benefit of the
-    doubt: a head and a network fail at different sites.
+    It is the smallest that ties with the best. Validation images cannot tell what holds at a new
+    site, so without held-out sources it is the average: a head and a network fail at different
+    sites.
     """
     best = max(candidates, key=accuracy)
     if sum(accuracy(each) >= 0 for each in candidates) == 1:
         return best, "it is the only candidate that was judged"
-    images = "held-out sources" if best.held_out_accuracy is not None else "the validation images"
-    for average in (each for each in candidates if each.parts and each is not best):
-        if best.held_out_accuracy is None and accuracy(best) - accuracy(average) <= _VALIDATION_TIE:
+    held_out = best.held_out_accuracy is not None
+    for average in (each for each in candidates if each.parts and not held_out):
+        if accuracy(best) - accuracy(average) <= _VALIDATION_TIE:
             return average, "with one source, validation cannot tell which holds at a new site"
-        if best.held_out and accuracy(best) < _SOUND and not _leads(best, average):
-            return average, f"the lead of {best.name} does not hold across the sources"
-    if best.parts and (best.held_out_accuracy or 0) < _SOUND:
-        return best, f"it is the most accurate on {images}"
     bar = accuracy(best) - max(_LEAST_TIE, best.standard_error or 0)
     winner = min((each for each in candidates if accuracy(each) >= bar), key=lambda c: c.bytes or 0)
     if winner is best:
+        images = "held-out sources" if held_out else "the validation images"
         return winner, f"it is the most accurate on {images}, and no smaller one ties with it"
     return winner, f"it ties with the best, {best.name}, and is smaller"
-
-
-def _leads(best: Candidate, other: Candidate) -> bool:
-    """By more than the standard error of their difference from source to source."""
-    leads = [score - other.held_out[name] for name, score in best.held_out.items()]
-    error = stdev(leads) / sqrt(len(leads)) if len(leads) > 1 else 0
-    return fmean(leads) > max(error, best.standard_error or 0)

@@ -38,9 +38,10 @@ def held_out(name, size, *by_source, parts=()):
     [
         ((0.95, 0.95, 0.95), (0.93, 0.94, 0.94), (0.95, 0.95, 0.95), "network"),
         ((0.95, 0.95, 0.95), (0.92, 0.92, 0.92), (0.95, 0.96, 0.95), "head"),
-        ((0.5, 0.9, 0.7), (0.7, 0.5, 0.6), (0.65, 0.7, 0.65), "average"),
+        ((0.5, 0.9, 0.7), (0.7, 0.5, 0.6), (0.65, 0.7, 0.65), "head"),
+        ((0.5, 0.8, 0.6), (0.8, 0.5, 0.6), (0.75, 0.7, 0.65), "average"),
         ((0.5, 0.5, 0.5), (0.8, 0.7, 0.8), (0.7, 0.62, 0.72), "network"),
-        ((0.6, 0.6, 0.6), (0.7, 0.7, 0.7), (0.7, 0.71, 0.7), "average"),
+        ((0.6, 0.6, 0.6), (0.7, 0.7, 0.7), (0.7, 0.71, 0.7), "network"),
     ],
 )
 def test_the_choice(head, network, average, winner):
@@ -49,6 +50,16 @@ def test_the_choice(head, network, average, winner):
         held_out("network", 40, *network),
         held_out("average", 340, *average, parts=("head", "network")),
         Candidate("unjudged", bytes=1),
+    ]
+    assert choose(candidates)[0].name == winner
+
+
+@pytest.mark.parametrize(("average", "winner"), [(1, "average"), (0.9, "average"), (0.8, "head")])
+def test_validation_alone_rules_out_only_a_poor_average(average, winner):
+    candidates = [
+        Candidate("head", bytes=300, validation_accuracy=0.95),
+        Candidate("network", bytes=40, validation_accuracy=0.7),
+        Candidate("average", bytes=340, validation_accuracy=average, parts=("head", "network")),
     ]
     assert choose(candidates)[0].name == winner
 
