@@ -75,6 +75,19 @@ def test_classes_that_differ_in_colour_alone_keep_it(quick, fruit, interrupt_at)
     assert (shortcut.options["keep"], shortcut.augment.jitter) == ([], 0.4)
 
 
+@pytest.mark.parametrize(("greyed", "stain"), [("*", 0), ("[0-4]*", 1)])
+def test_grey_sources_get_no_stain_on_every_image(quick, fruit, greyed, stain):
+    parent = quick(fruit, settings={"stain": "auto", "augment.keep_colour": False})
+    assert settings_of(parent).options["stain"] == 1
+    for path in Path(fruit).glob(f"*/{greyed}"):
+        image = Image.open(path).convert("L").convert("RGB")
+        image.putpixel((0, 0), (255, 0, 0))  # a mark
+        image.save(path)
+    assert settings_of(quick(fruit, settings={"stain": "auto"})).options["stain"] == stain
+    assert settings_of(quick(fruit, init=parent.run)).options["stain"] == stain
+    assert settings_of(quick(fruit, settings={"stain": 1})).options["stain"] == 1
+
+
 def test_keeping_the_colour_stops_the_jitter_too(quick):
     assert settings_of(quick(settings={"keep": "colour"})).augment.jitter == 0
 

@@ -1,7 +1,8 @@
-"""Finding classes that differ in colour alone, which a change of colour would confuse."""
+"""What colour means in the sources: whether they have any, and which classes it alone separates."""
 
 from collections.abc import Sequence
 from itertools import combinations
+from statistics import fmean
 
 import numpy as np
 
@@ -14,6 +15,15 @@ _IMAGES_A_CLASS = 60
 _BY_COLOUR, _BY_SHAPE = 0.95, 0.75  # accuracies on a pair of classes, where chance has 0.5
 _MOVED_HUES = 0.25  # less may be more of one stain, which a site changes too
 _SIDE, _CELLS, _HUES = 32, 4, 12
+_IMAGES_FOR_GREY = 100
+_ROUNDING = 4  # grey levels between a grey pixel's channels, after compression
+_MARKED = 0.01  # of the pixels, such as a coloured scale bar on a grey image
+
+
+def are_grey(sources: Sources) -> bool:
+    order = np.argsort(sources.keys["id"][sources.training])[:_IMAGES_FOR_GREY]
+    images = (sources.pixels[row] for row in sources.training[order, None])
+    return fmean((np.ptp(image, axis=3) > _ROUNDING).mean() for image in images) < _MARKED
 
 
 def colour_pairs(sources: Sources) -> list[tuple[str, str]]:

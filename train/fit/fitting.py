@@ -12,7 +12,7 @@ from modekit.core.depth import fitting_range
 from modekit.core.errors import listing
 from modekit.core.images import stored_range
 from modekit.train.config.settings import Flat, Settings
-from modekit.train.data.colour import colour_pairs
+from modekit.train.data.colour import are_grey, colour_pairs
 from modekit.train.data.sources import Sources
 from modekit.train.hardware.seeds import forked_rng
 from modekit.train.methods.registry import PROBE, resolve
@@ -43,6 +43,7 @@ def fitted_to(settings: Settings, sources: Sources) -> Settings:
     """With a value for each setting that is `auto`."""
     settings = resolve(settings.flat() | _for_balance(settings, sources))
     settings = resolve(settings.flat() | _for_colour(settings, sources))
+    settings = resolve(settings.flat() | _for_stain(settings, sources))
     with forked_rng():
         torch.manual_seed(0)
         return resolve(settings.flat() | _for_geometry(settings, sources))
@@ -116,3 +117,11 @@ def _for_colour(settings: Settings, sources: Sources) -> Flat:
         return {"augment.keep_colour": False}
     off = {"augment.keep_colour": True, "augment.jitter": 0, "augment.hue": 0, "augment.grey": 0}
     return off | ({"keep": sorted({*keep, "colour"})} if "keep" in settings.options else {})
+
+
+def _for_stain(settings: Settings, sources: Sources) -> Flat:
+    if settings.options.get("stain") != "auto":
+        return {}
+    if grey := are_grey(sources):
+        log.info("The images are grey, so MODE-X does not stain all of them")
+    return {"stain": 0 if grey else 1}

@@ -69,6 +69,8 @@ def inherited_settings(parent: Settings, given: Flat) -> Flat:
         own = dict(parent.options)
         if "turns" in own.get("geometry", ()):
             del own["geometry"]
+        if own.get("stain") == 1:
+            own["stain"] = "auto"
         return inherited | own
     changed = find_method(method).defaults
     return {key: v for key, v in inherited.items() if key not in changed or key in _OF_THE_NETWORK}

@@ -65,7 +65,9 @@ class FamilyOptions(ModeOptions):
     ] = Field(
         default=(), description="geometric augmentation of every image: scale, turns, or none"
     )
-    stain: Fraction = Field(default=0, description="the strength of a new stain on every image")
+    stain: Auto | Fraction = Field(
+        default=0.0, description="the strength of a new stain on every image"
+    )
     keep: Annotated[tuple[Kept, ...], BeforeValidator(parse_names)] = Field(
         default=(), description="what the classes differ in: colour, texture, orientation, size"
     )
@@ -129,13 +131,13 @@ class ModeX(Mode):
     def at_another_site(self, batch: Batch) -> Batch:
         """Every image with another magnification, orientation and stain, where that is allowed.
 
-        `auto` is settled from the sources before a run begins, and until then moves nothing.
+        `auto` is settled from the sources before a run begins, and until then changes nothing.
         """
         names = () if self.options.geometry == "auto" else self.options.geometry
         families = [GEOMETRY[name]() for name in names if self.options.allows(name)]
         images = moved(batch.images, families)
-        if self.options.stain and self.options.allows("stain"):
-            strength = images.new_full((len(images), 1, 1, 1), self.options.stain)
+        if (stain := self.options.stain) != "auto" and stain and self.options.allows("stain"):
+            strength = images.new_full((len(images), 1, 1, 1), stain)
             images = Stain()(images, strength, images).clamp(0, 1)
         return replace(batch, images=images)
 
