@@ -1,11 +1,12 @@
 """`modekit train --auto`. Each run adds a line to results/auto.jsonl.
 
-python benchmarks/auto.py DATA [CASE ...] [--targets A,B] [--out FOLDER] [--reuse SWEEP]
+python benchmarks/auto.py DATA [CASE ...] [--targets A,B] [--seed N] [--out FOLDER] [--reuse SWEEP]
 
 DATA has pacs/, digits/ and sites/, with the cases blood/, solar/ and maize/. The runs share one
 process and the cache, so the times are those of a first run only with an empty MODEKIT_CACHE.
 `--reuse` takes the network on all sources from a sweep of the default, which must have the same
-settings. The times then leave it out.
+settings. The times then leave it out, and `alone` has each single candidate's balanced accuracy on
+the target, which is measured after the choice.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from typing import Any
 import torch
 from common import hardware
 
-from modekit.train import train_auto
+from modekit.train import train, train_auto
 from modekit.train.auto import search
 from modekit.train.hardware.cpu import keep_freed_memory
 
@@ -48,9 +49,7 @@ def linked_copy(pacs: Path, folder: Path, case: str, target: str) -> Path:
     return folder
 
 
-def reuse(sweep: Path, target: str) -> None:
-    [run] = sweep.glob(f"**/runs/mode-x_{target}_seed0_draw0")
-
+def reuse(run: Path) -> None:
     def trial(self: search.Search, name: str, *fold: Any, **parts: Any) -> Any:
         place = search.trials_of(self.out, name) / search.ALL_SOURCES
         if name.startswith("mode-x") and not fold and not place.exists():
@@ -60,7 +59,19 @@ def reuse(sweep: Path, target: str) -> None:
     search.Search.trial = trial
 
 
-def measure(data: Path, case: str, target: str, keep: Path | None) -> dict[str, object]:
+def alone(folder: Path, target: str, seed: int, network: Path) -> dict[str, float | None]:
+    stored = json.loads((network / "result.json").read_text())
+    scores = {"network": stored["target_balanced_accuracy"]}
+    for backbone in ("clip", "dinov2", "clip+dinov2"):
+        with tempfile.TemporaryDirectory() as out:
+            probe = train(
+                folder, method="probe", backbone=backbone, target=target, seed=seed, out=out
+            )
+        scores[backbone] = probe.target_balanced_accuracy
+    return scores
+
+
+def measure(data: Path, case: str, target: str, seed: int, keep: Path | None) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = data / ("digits" if case == "digits" else "pacs")
         if case in SITES:
@@ -68,10 +79,13 @@ def measure(data: Path, case: str, target: str, keep: Path | None) -> dict[str, 
         elif case not in ("pacs", "digits"):
             folder = linked_copy(folder, Path(scratch, "data"), case, target)
         wall, cpu = time.perf_counter(), time.process_time()
-        result = train_auto(folder, target=target, out=keep or Path(scratch, "run"))
+        result = train_auto(
+            folder, target=target, settings={"seed": seed}, out=keep or Path(scratch, "run")
+        )
     return {
         "case": case,
         "target": target,
+        "seed": seed,
         "target_accuracy": result.target_accuracy,
         "target_balanced_accuracy": result.target_balanced_accuracy,
         "reused_network": search.Search.trial is not TRIAL,
@@ -90,6 +104,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
     parser.add_argument("--targets", default=",".join(DOMAINS))
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, help="keep the runs here")
     parser.add_argument("--reuse", type=Path, metavar="SWEEP")
     given = parser.parse_args()
@@ -99,8 +114,12 @@ if __name__ == "__main__":
     for case in given.cases:
         for target in ["mnist_m"] if case == "digits" else given.targets.split(","):
             if given.reuse:
-                reuse(given.reuse, target)
-            line = json.dumps(measure(given.data, case, target, given.out and given.out / target))
+                [run] = given.reuse.glob(f"**/runs/mode-x_{target}_seed{given.seed}_draw0")
+                reuse(run)
+            found = measure(given.data, case, target, given.seed, given.out and given.out / target)
+            if given.reuse:
+                found["alone"] = alone(given.data / "sites" / case, target, given.seed, run)
+            line = json.dumps(found)
             print(line, flush=True)
             with RECORDS.open("a") as records:
                 records.write(line + "\n")
