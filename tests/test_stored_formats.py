@@ -107,12 +107,13 @@ def test_a_sweep_keeps_what_it_took_over_from_a_parent(old_answers):
     assert (result.runs, result.finished) == (2, 1)
 
 
-@pytest.fixture
-def format_2():
-    """Copies that release's files here, as to another machine, and checks a model's answers."""
-    shutil.copytree(FIXTURES.with_name("format-2"), ".", dirs_exist_ok=True)
-    for path in [*Path().glob("*/run.json"), *Path().glob("*/.auto/**/*.json")]:
-        path.write_text(path.read_text().replace("/srv/lab", Path.cwd().as_posix()))
+def moved_here(version):
+    """Copies a release's files here, as to another machine, and checks a model's answers."""
+    shutil.copytree(FIXTURES.with_name("format-2") / "images", "images")
+    shutil.copytree(FIXTURES.with_name(f"format-{version}"), ".", dirs_exist_ok=True)
+    for pattern in ("*/run.json", "*/data.jsonl", "*/.auto/**/*.json"):
+        for path in Path().glob(pattern):
+            path.write_text(path.read_text().replace("/srv/lab", Path.cwd().as_posix()))
     expected = json.loads(Path("expected.json").read_text())
 
     def check(name, model=None, tolerance=1e-4):
@@ -122,6 +123,11 @@ def format_2():
         return expected
 
     return check
+
+
+@pytest.fixture
+def format_2():
+    return moved_here(2)
 
 
 def test_format_2_gives_its_old_answers(format_2):
@@ -175,6 +181,45 @@ def test_a_sweep_of_format_1_keeps_its_recipe_for_new_methods_too(format_2, swee
     added = load_run("sweep/runs/erm_west_seed0_draw0").settings
     assert (added.size, added.optimizer.lr) == ((96, 96), 1e-3)
     assert sweep("images", out="sweep", settings=settings, **asked).finished == 2
+
+
+@pytest.fixture
+def format_3():
+    return moved_here(3)
+
+
+def test_format_3_gives_its_old_answers(format_3):
+    for name in ("run", "probe", "auto", "adapted", "added"):
+        format_3(name)
+    format_3("adapted", "adapted.onnx")
+    expected = format_3("run", "model.onnx")
+    exported = modekit.load("adapted.onnx")
+    assert exported.card.operating_point.threshold == expected["operating point"]
+    assert exported.embed(["images/west/red/0.png"]).shape == (1, 12)
+    found = diagnose("run", "images/west", labels="labels.csv", history="checks.jsonl").labels
+    assert [found.images, found.accuracy, *found.interval] == pytest.approx(expected["labels"])
+    assert len(Path("checks.jsonl").read_text().splitlines()) == 2
+    stored = train_auto("images", out="auto", resume=True).candidates
+    assert {each.name: each.validation_accuracy for each in stored} == expected["auto candidates"]
+    assert table("sweep", metric="balanced-accuracy").rows[0].mean.mean == expected["sweep"]
+
+
+@pytest.mark.slow
+def test_stopped_runs_of_format_3_end_where_they_would_have(format_3):
+    assert train("images", out="stopped", resume=True).resumed_from_step == 36
+    assert adapt(out="stopped-adapt", resume=True).resumed_from_step == 2
+    train_auto("images", out="stopped-auto", resume=True)
+    for name in ("stopped", "stopped-adapt", "stopped-auto"):
+        format_3(name, tolerance=1e-3)
+
+
+@pytest.mark.slow
+def test_runs_of_format_3_know_what_they_have_seen(format_3, traced_once):
+    threshold = format_3("adapted")["operating point"]
+    again = Predictor(export("adapted", out="again.onnx", recall={"red": 0.8}).path)
+    assert again.card.operating_point.threshold == pytest.approx(threshold, abs=1e-4)
+    assert evaluate("added", "images/west").images == 10
+    assert train(init="added", add="labels.csv", steps=1, device="cpu").steps == 1
 
 
 def test_a_plain_onnx_file_still_opens_in_every_release(good_run, onnx_file):
