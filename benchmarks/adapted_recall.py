@@ -2,7 +2,7 @@
 
     python benchmarks/adapted_recall.py RUN... [--labels 100] [--recall 0.9] [--draws 40]
 
-Each run is a head with a `--target`. Each draw refits it as `adapt` does, sets the threshold on the
+Each run has a `--target`. Each draw refits its head as `adapt` does, sets the threshold on the
 cross-validated predictions, and scores it on the site's other images.
 """
 
@@ -69,6 +69,9 @@ def main() -> None:
     given, random, held = parser.parse_args(), np.random.default_rng(0), {}
     for run in given.runs:
         (view, labels, classes), found = view_of(run, given.labels), {}
+        if len(labels) <= given.labels:
+            print(f"{run}: left out, as its {len(labels)} images leave none to score")
+            continue
         for _ in range(given.draws):
             rows = random.permutation(len(labels))[: given.labels]
             for key, figures in outcomes(view, labels, rows, given.recall or [0.9]):
