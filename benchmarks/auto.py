@@ -26,6 +26,7 @@ from common import hardware
 
 from modekit.train import train, train_auto
 from modekit.train.auto import search
+from modekit.train.auto.recipes import recipes_for
 from modekit.train.hardware.cpu import keep_freed_memory
 
 RECORDS = Path(__file__).resolve().parents[1] / "results" / "auto.jsonl"
@@ -62,7 +63,8 @@ def reuse(run: Path) -> None:
 def alone(folder: Path, target: str, seed: int, network: Path) -> dict[str, float | None]:
     stored = json.loads((network / "result.json").read_text())
     scores = {"network": stored["target_balanced_accuracy"]}
-    for backbone in ("clip", "dinov2", "clip+dinov2"):
+    portfolio = [recipe.settings for recipe in recipes_for({}, {})]
+    for backbone in (each.backbone for each in portfolio if each.method == "probe"):
         with tempfile.TemporaryDirectory() as out:
             probe = train(
                 folder, method="probe", backbone=backbone, target=target, seed=seed, out=out
@@ -108,6 +110,8 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, help="keep the runs here")
     parser.add_argument("--reuse", type=Path, metavar="SWEEP")
     given = parser.parse_args()
+    if given.reuse and not set(given.cases) <= set(SITES):
+        parser.error(f"--reuse is for the cases {', '.join(SITES)}")
     keep_freed_memory()
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("modekit").setLevel(logging.INFO)

@@ -84,9 +84,10 @@ def choose(candidates: Sequence[Candidate]) -> tuple[Candidate, str]:
     if sum(accuracy(each) >= 0 for each in candidates) == 1:
         return best, "it is the only candidate that was judged"
     held_out = best.held_out_accuracy is not None
-    for average in (each for each in candidates if each.parts and not held_out):
-        if accuracy(best) - accuracy(average) <= _VALIDATION_TIE:
-            return average, "with one source, validation cannot tell which holds at a new site"
+    if not held_out:
+        for each in candidates:
+            if each.parts and accuracy(best) - accuracy(each) <= _VALIDATION_TIE:
+                return each, "with one source, validation cannot tell which holds at a new site"
     bar = accuracy(best) - max(_LEAST_TIE, best.standard_error or 0)
     winner = min((each for each in candidates if accuracy(each) >= bar), key=lambda c: c.bytes or 0)
     if winner is best:

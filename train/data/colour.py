@@ -21,8 +21,7 @@ _MARKED = 0.01  # of the pixels, such as a coloured scale bar on a grey image
 
 
 def are_grey(sources: Sources) -> bool:
-    order = np.argsort(sources.keys["id"][sources.training])[:_IMAGES_FOR_GREY]
-    images = (sources.pixels[row] for row in sources.training[order, None])
+    images = (sources.pixels[row] for row in sources.training_by_id[:_IMAGES_FOR_GREY, None])
     return fmean((np.ptp(image, axis=3) > _ROUNDING).mean() for image in images) < _MARKED
 
 

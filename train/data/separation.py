@@ -10,11 +10,12 @@ _LEAST_IMAGES, _MOST_CLASSES = 12, 25
 
 def class_samples(sources: Sources, most: int) -> dict[str, Integers]:
     """Up to `most` training rows of each of the largest classes, unless it has too few."""
-    classes, labels = sources.dataset.classes, sources.dataset.labels[sources.training]
-    order, sizes = np.argsort(sources.keys["id"][sources.training]), np.bincount(labels)
+    rows = sources.training_by_id
+    labels = sources.dataset.labels[rows]
+    sizes = np.bincount(labels)
     largest = np.argsort(-sizes, kind="stable")[:_MOST_CLASSES]
     return {
-        classes[label]: sources.training[order[labels[order] == label][:most]]
+        sources.dataset.classes[label]: rows[labels == label][:most]
         for label in sorted(largest[sizes[largest] >= _LEAST_IMAGES])
     }
 

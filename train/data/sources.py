@@ -71,6 +71,11 @@ class Sources:
     def digests(self) -> NDArray[np.uint64]:
         return self.keys["digest"]
 
+    @property
+    def training_by_id(self) -> Integers:
+        """The training rows in an order that is as good as random, and the same in every run."""
+        return self.training[np.argsort(self.keys["id"][self.training])]
+
     def columns(self, rows: Integers) -> tuple[Integers, Integers]:
         """The labels and the domains."""
         return self.dataset.labels[rows], self.dataset.domains[rows]

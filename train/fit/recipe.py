@@ -60,20 +60,25 @@ def inherited_settings(parent: Settings, given: Flat) -> Flat:
     """What `--init` takes over. The options come too, if the method is the parent's."""
     general = {key: value for key, value in parent.flat().items() if is_general(key)}
     inherited = {key: value for key, value in general.items() if key.startswith(_INHERITED)}
-    for key, usual in (("augment.flip", True), ("augment.keep_colour", False)):
-        if inherited[key] == usual:  # the new sources may have other classes
-            del inherited[key]
     if "optimizer.lr" not in given:
         inherited |= _gentler_optimizer(parent, given.get("optimizer.name"))
     if (method := canonical_name(str(given["method"]))) == parent.method:
-        own = dict(parent.options)
-        if "turns" in own.get("geometry", ()):
-            del own["geometry"]
-        if own.get("stain") == 1:
-            own["stain"] = "auto"
-        return inherited | own
+        return _without_findings(inherited | parent.options)
     changed = find_method(method).defaults
-    return {key: v for key, v in inherited.items() if key not in changed or key in _OF_THE_NETWORK}
+    return _without_findings(
+        {key: v for key, v in inherited.items() if key not in changed or key in _OF_THE_NETWORK}
+    )
+
+
+def _without_findings(inherited: Flat) -> Flat:
+    """What the parent's sources allowed is tested again, as the new ones may have other classes."""
+    allowed = {
+        "augment.flip": inherited.get("augment.flip") is True,
+        "augment.keep_colour": inherited.get("augment.keep_colour") is False,
+        "geometry": "turns" in inherited.get("geometry", ()),
+    }
+    kept = {key: value for key, value in inherited.items() if not allowed.get(key)}
+    return kept | ({"stain": "auto"} if kept.get("stain") == 1 else {})  # ResNet's default is 0
 
 
 def _gentler_optimizer(parent: Settings, name: str | None) -> Flat:
