@@ -74,6 +74,21 @@ def test_the_sources_tell_what_keeps_the_label(classes, flip, geometry, quick):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("parents", "classes", "geometry"),
+    [
+        ("scale", [("disc", None, 0.15), ("disc", None, 0.21)], []),
+        ("scale", [("triangle", None, 0.25), ("disc", None, 0.25)], ["scale"]),
+        ("turns", [("triangle", None, 0.25), ("disc", None, 0.25)], ["turns"]),
+    ],
+)
+def test_a_run_has_what_its_parent_and_its_sources_both_allow(parents, classes, geometry, quick):
+    parent = quick(size=32, steps=1, settings={"geometry": parents}).run
+    found = load_run(quick(draw("data", classes), size=32, steps=1, init=parent).run).settings
+    assert found.options["geometry"] == geometry
+
+
+@pytest.mark.slow
 def test_arrows_are_learned_without_a_flag(cli):
     classes = [("arrow", 0, 0.3), ("arrow", 180, 0.3)]
     small = ["--backbone", "convnet", "--size", 24, "--steps", 250, "--batch-size", 16]

@@ -11,11 +11,13 @@ from modekit.core.data.problems import mirrored_classes
 from modekit.core.depth import fitting_range
 from modekit.core.errors import listing
 from modekit.core.images import stored_range
+from modekit.core.run import open_run
 from modekit.train.config.settings import Flat, Settings
 from modekit.train.data.colour import are_grey, colour_pairs
 from modekit.train.data.sources import Sources
 from modekit.train.hardware.seeds import forked_rng
 from modekit.train.methods.registry import PROBE, resolve
+from modekit.train.runs.load import stored_settings
 from modekit.train.styles.families.invariance import Invariance
 
 _RANGES_READ = 200
@@ -91,6 +93,7 @@ def _for_geometry(settings: Settings, sources: Sources) -> Flat:
             against["turns"] = "the images are not mirrored"
         else:
             against["turns"] = tests().against_turns()
+        against |= _lacked_by_parent(settings)
         chosen["geometry"] = [name for name in ("scale", "turns") if not against[name]]
     if "size" in keep:
         chosen["augment.crop"] = 1
@@ -100,6 +103,12 @@ def _for_geometry(settings: Settings, sources: Sources) -> Flat:
         if cause:
             log.info("No %s, as %s", name, cause)
     return chosen
+
+
+def _lacked_by_parent(settings: Settings) -> dict[str, str]:
+    """The new sources may be too few to show again what ruled it out."""
+    had = settings.init and stored_settings(open_run(settings.init)).options.get("geometry")
+    return {name: "the parent had none" for name in ("scale", "turns") if had and name not in had}
 
 
 def _for_colour(settings: Settings, sources: Sources) -> Flat:

@@ -75,7 +75,7 @@ def _without_findings(inherited: Flat) -> Flat:
     allowed = {
         "augment.flip": inherited.get("augment.flip") is True,
         "augment.keep_colour": inherited.get("augment.keep_colour") is False,
-        "geometry": "turns" in inherited.get("geometry", ()),
+        "geometry": bool(inherited.get("geometry")),
     }
     kept = {key: value for key, value in inherited.items() if not allowed.get(key)}
     return kept | ({"stain": "auto"} if kept.get("stain") == 1 else {})  # ResNet's default is 0
